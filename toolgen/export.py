@@ -1,0 +1,84 @@
+"""Run the front end in a child process, so that nothing else ever imports torch."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from toolgen.errors import ToolgenError
+from toolgen.files import digest
+
+CALIBRATIONS = ("minmax", "histogram")
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    calibration: str = "minmax"
+    calibration_data: Path | None = None  # an .npz, for a .pt2
+    keep_float: tuple[str, ...] = ()
+    min_accuracy: float | None = None  # top-1, as a share from 0 to 1
+    min_sqnr: float | None = None  # dB
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=str)
+
+    @classmethod
+    def from_json(cls, text: str) -> "ExportOptions":
+        fields = json.loads(text)
+        data = fields.pop("calibration_data")
+        return cls(calibration_data=data and Path(data), keep_float=tuple(fields.pop("keep_float")), **fields)
+
+
+def products(pte: Path) -> tuple[Path, Path, Path]:
+    """The files of one export: the model, its samples, and the record of what it read."""
+    return pte, pte.with_suffix(".samples.npz"), pte.with_suffix(".reads.json")
+
+
+def export(source: Path, pte: Path, options: ExportOptions, progress: Callable[[str], None] = print) -> None:
+    """Write `products(pte)`. What torch and the model source print is shown only if the child dies."""
+    package_parent = str(Path(__file__).resolve().parents[1])
+    search_path = os.pathsep.join(filter(None, [package_parent, os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-P", "-m", "toolgen.frontend", str(source), str(pte), options.to_json()]
+    failure = None
+    with (
+        tempfile.TemporaryFile() as noise,
+        subprocess.Popen(
+            command,
+            env=os.environ | {"PYTHONHASHSEED": "0", "PYTHONPATH": search_path},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=noise,
+        ) as child,
+    ):
+        assert child.stdout
+        try:
+            for line in child.stdout:
+                kind, text = json.loads(line)
+                if kind == "error":
+                    failure = text
+                else:
+                    progress(text)
+            status = child.wait()
+        finally:
+            child.kill()
+        if failure is not None:
+            raise ToolgenError(failure)
+        if status != 0 or not pte.exists():
+            noise.seek(0)
+            last_words = noise.read().decode(errors="replace").splitlines()[-20:]
+            how = f"was stopped ({signal.strsignal(-status)})" if status < 0 else f"ended early with status {status}"
+            raise ToolgenError("\n".join([f"{source}: the export {how}", *last_words]))
+
+
+def reads_unchanged(record: Path, source: Path) -> bool:
+    """Whether everything that an earlier export of `source` read is still as it was."""
+    try:
+        reads = json.loads(record.read_bytes())["reads"]
+    except (OSError, ValueError, KeyError):
+        return False
+    return all(digest(source.resolve().parent / name) == known for name, known in reads.items())

@@ -1,0 +1,45 @@
+"""The child process of `toolgen.export`: SOURCE PTE OPTIONS in, one JSON message a line out."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from toolgen import samples
+from toolgen.errors import ToolgenError
+from toolgen.export import ExportOptions, products
+from toolgen.files import write_atomically, write_json
+from toolgen.frontend.reads import Reads
+
+
+def main() -> int:
+    source, options = Path(sys.argv[1]), ExportOptions.from_json(sys.argv[3])
+    pte_path, samples_path, reads_path = products(Path(sys.argv[2]).absolute())
+    del sys.argv[1:]  # a model source may parse arguments of its own
+    parent = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def tell(kind: str, text: str) -> None:
+        print(json.dumps([kind, text]), file=parent, flush=True)
+
+    try:
+        tell("progress", "loading PyTorch")
+        from toolgen.frontend import pipeline
+
+        sys.dont_write_bytecode = True  # a .pyc would hide an edit made within the same second
+        reads = Reads(source, options.calibration_data)
+        pte, made = pipeline.export(source, options, lambda text: tell("progress", text))
+        record = reads.finish()
+        samples.write(samples_path, made)
+        write_atomically(pte_path, pte)
+        write_json(reads_path, record)
+    except ToolgenError as error:
+        tell("error", str(error))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    status = main()
+    sys.stdout.flush()
+    os._exit(status)  # tearing torch down takes most of a second

@@ -1,0 +1,67 @@
+"""Record the user's modules, data files and folders that an export reads."""
+
+import ast
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from toolgen.files import digest
+
+VERSION = 1
+
+
+class Reads:
+    """Watches from its creation until `finish`. A file that was looked for and missed counts too."""
+
+    def __init__(self, source: Path, data: Path | None) -> None:
+        self._folder = source.resolve().parent
+        self._read = {path.resolve() for path in (source, data) if path}
+        self._written: set[Path] = set()
+        self._watching = True
+        libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+        system = ["/proc", "/sys", "/dev", "/etc", "/usr/lib"]
+        self._foreign = [Path(folder).resolve() for folder in (*libraries, *system, Path(__file__).parents[1])]
+        sys.addaudithook(self._audit)
+
+    def finish(self) -> dict[str, Any]:
+        """The record, with names relative to the model source, so that it holds in another clone."""
+        self._watching = False
+        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+        imported = {Path(file).resolve() for file in files if isinstance(file, str) and os.path.isabs(file)}
+        paths = {path for path in self._read | imported if self._is_users(path)}
+        paths |= {named for path in paths if path.suffix == ".py" for named in _files_named_in(path)}
+        names = {os.path.relpath(path, self._folder): path for path in paths - self._written}
+        return {"version": VERSION, "reads": {name: digest(path) for name, path in sorted(names.items())}}
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in ("open", "os.listdir", "os.scandir") or not self._watching or isinstance(arguments[0], int):
+            return
+        if event != "open" and _asked_by_library(sys._getframe(1).f_globals.get("__name__", "")):
+            return
+        path = Path(os.path.realpath(os.fsdecode(arguments[0] or ".")))
+        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
+        (self._written if writes else self._read).add(path)
+
+    def _is_users(self, path: Path) -> bool:
+        if path.suffix == ".pyc" or any(part.endswith((".dist-info", ".egg-info")) for part in path.parts):
+            return False
+        return not any(path.is_relative_to(folder) for folder in self._foreign)
+
+
+def _asked_by_library(module: str) -> bool:
+    """The import system lists every folder on its path, whatever the model needs."""
+    return module.startswith(("importlib", "_frozen_importlib", "pkgutil", "shutil"))
+
+
+def _files_named_in(module: Path) -> set[Path]:
+    """Native readers (safetensors, HDF5, OpenCV) open files unseen, so take every file that a string names."""
+    try:
+        tree = ast.parse(module.read_bytes())
+    except (OSError, SyntaxError):
+        return set()
+    texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    candidates = (folder / text for text in texts for folder in (module.parent, Path.cwd()))
+    return {path.resolve() for path in candidates if os.path.isfile(path)}
