@@ -1,0 +1,113 @@
+"""The one graph form, from the front end to the code generator."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from toolgen.ir.ops import Dequantize, Op, Quantize, Reshape
+from toolgen.ir.port import Port
+from toolgen.ir.tensor import FLOAT32, Array, Form, Quant, Tensor
+
+FLOAT_TOLERANCE = 3  # quantisation steps, for a model with float operators
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a node comes from in the user's model."""
+
+    layer: str = ""
+    file: str = ""  # relative
+    line: int = 0
+    keep_float: bool = False
+
+    @property
+    def source(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else ""
+
+
+UNKNOWN = Origin()
+
+
+@dataclass(eq=False)
+class Node:
+    op: Op
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    origin: Origin = UNKNOWN
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def macs(self) -> int:
+        return self.op.macs(self.inputs, self.output)
+
+    @property
+    def is_float(self) -> bool:
+        """Whether it does float arithmetic, other than converting."""
+        if self.op.moves_only or isinstance(self.op, Quantize | Dequantize):
+            return False
+        return any(tensor.dtype == FLOAT32 for tensor in (*self.inputs, *self.outputs))
+
+
+@dataclass(eq=False)
+class State:
+    """A tensor that lasts between calls. At the end of each it takes the value of `update`."""
+
+    tensor: Tensor
+    initial: Array
+    update: Tensor
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+    states: list[State] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)  # in an order that can run
+
+    def add(self, op: Op, *inputs: Tensor, origin: Origin = UNKNOWN, quant: Quant | None = None) -> Tensor:
+        """Append a node, checked by its shape rule, and return its first output."""
+        forms = op.result(*inputs)
+        outputs = tuple(Tensor(*form) for form in ([forms] if isinstance(forms, Form) else forms))
+        outputs[0].quant = quant or (inputs[0].quant if op.moves_only else None)
+        self.nodes.append(Node(op, inputs, outputs, origin))
+        return outputs[0]
+
+    def reshape(self, x: Tensor, shape: Sequence[int], origin: Origin = UNKNOWN) -> Tensor:
+        return x if x.shape == tuple(shape) else self.add(Reshape(tuple(shape)), x, origin=origin)
+
+    @property
+    def results(self) -> list[Tensor]:
+        return [port.tensor for port in self.outputs] + [state.update for state in self.states]
+
+    @property
+    def tolerance(self) -> int:
+        """How many steps the device may differ from the reference: a target's expf is not NumPy's."""
+        return FLOAT_TOLERANCE if any(node.is_float for node in self.nodes) else 0
+
+    def producers(self) -> dict[Tensor, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def users(self) -> dict[Tensor, list[Node | None]]:
+        """The nodes that read each tensor. None stands for the world outside."""
+        users: dict[Tensor, list[Node | None]] = defaultdict(list)
+        for user, tensor in self._uses():
+            users[tensor].append(user)
+        return users
+
+    def _uses(self) -> Iterator[tuple[Node | None, Tensor]]:
+        yield from ((node, tensor) for node in self.nodes for tensor in node.inputs)
+        yield from ((None, tensor) for tensor in self.results)
+
+    def prune(self) -> None:
+        """Drop the nodes that no result depends on."""
+        needed, kept = set(self.results), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        self.nodes = kept[::-1]

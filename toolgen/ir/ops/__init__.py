@@ -1,0 +1,18 @@
+"""The operators: each has a shape rule and the NumPy reference that defines its result."""
+
+from toolgen.ir.ops.base import Op
+from toolgen.ir.ops.convolution import Conv, Linear, MatMul, Rows, TransposedConv
+from toolgen.ir.ops.elementwise import Add, Addend, Divide, Mul, Quotient, Rescale, Table
+from toolgen.ir.ops.floating import Dequantize, FloatConv, FloatMatMul, FloatNorm, FloatSoftmax, Quantize
+from toolgen.ir.ops.movement import Concat, Copy, Expand, Gather, Pad, Rearrangement, Reshape, Slice, Transpose
+from toolgen.ir.ops.normalisation import Norm, Softmax
+from toolgen.ir.ops.plain import Cast, Function, Reduce
+from toolgen.ir.ops.pooling import AvgPool, Bilinear, MaxPool
+from toolgen.ir.ops.recurrent import Projection, Recurrent
+
+__all__ = [
+    "Add", "Addend", "AvgPool", "Bilinear", "Cast", "Concat", "Conv", "Copy", "Dequantize", "Divide", "Expand",
+    "FloatConv", "FloatMatMul", "FloatNorm", "FloatSoftmax", "Function", "Gather", "Linear", "MatMul", "MaxPool",
+    "Mul", "Norm", "Op", "Pad", "Projection", "Quantize", "Quotient", "Rearrangement", "Recurrent", "Reduce",
+    "Rescale", "Reshape", "Rows", "Slice", "Softmax", "Table", "Transpose", "TransposedConv",
+]  # fmt: skip

@@ -1,0 +1,110 @@
+"""Float32 layers, and the ways into and out of float."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from toolgen.ir.ops.base import Op, require_type
+from toolgen.ir.ops.convolution import convolve, convolved_shape
+from toolgen.ir.tensor import FLOAT32, INT8, INT16, UINT8, Array, Form, Quant, Tensor, require
+from toolgen.ir.window import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Quantize(Op):
+    quant: Quant
+    dtype: np.dtype[Any] = INT8
+
+    def result(self, x: Tensor) -> Form:
+        require_type(x, dtype=FLOAT32)
+        require(self.dtype in (INT8, INT16), f"cannot quantise to {self.dtype}")
+        return Form(x.shape, self.dtype)
+
+    def compute(self, x: Array) -> Array:
+        return self.quant.quantize(x, self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantize(Op):
+    quant: Quant
+
+    def result(self, x: Tensor) -> Form:
+        require(x.dtype in (INT8, UINT8, INT16), f"cannot dequantise {x.dtype}")
+        return Form(x.shape, FLOAT32)
+
+    def compute(self, x: Array) -> Array:
+        return self.quant.dequantize(x)
+
+
+@dataclass(frozen=True, eq=False)
+class FloatConv(Op):
+    """Laid out as Conv."""
+
+    weights: Array
+    bias: Array
+    window: Window
+
+    def result(self, x: Tensor) -> Form:
+        require_type(x, dtype=FLOAT32)
+        require(self.weights.dtype == self.bias.dtype == FLOAT32, "the weights are not float32")
+        require(self.bias.shape == self.weights.shape[:1], "the bias does not fit")
+        return Form(convolved_shape(x, self.weights, self.window), FLOAT32)
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(convolve(x, self.weights, self.window) + self.bias, FLOAT32)
+
+    def macs(self, inputs: tuple[Tensor, ...], output: Tensor) -> int:
+        return output.size * int(self.weights[0].size)
+
+
+class FloatMatMul(Op):
+    """[B, M, K] by [B, K, N] gives [B, M, N]."""
+
+    def result(self, left: Tensor, right: Tensor) -> Form:
+        require_type(left, right, dtype=FLOAT32)
+        require(len(left.shape) == len(right.shape) == 3 and left.shape[::2] == right.shape[:2], f"{left} by {right}")
+        return Form((*left.shape[:2], right.shape[2]), FLOAT32)
+
+    def compute(self, left: Array, right: Array) -> Array:
+        return np.asarray(left.astype(np.float64) @ right, FLOAT32)
+
+    def macs(self, inputs: tuple[Tensor, ...], output: Tensor) -> int:
+        return output.size * inputs[0].shape[2]
+
+
+class FloatSoftmax(Op):
+    """Over the last axis."""
+
+    def result(self, x: Tensor) -> Form:
+        require(x.dtype == FLOAT32 and x.shape, f"the operand is {x}")
+        return x.form
+
+    def compute(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            exponentials = np.exp(x - x.max(-1, keepdims=True))
+            return np.asarray(exponentials / exponentials.sum(-1, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False)
+class FloatNorm(Op):
+    """LayerNorm over the last axis, or RMSNorm when not `centred`."""
+
+    gamma: Array
+    beta: Array
+    epsilon: float
+    centred: bool
+
+    def result(self, x: Tensor) -> Form:
+        require_type(x, dtype=FLOAT32)
+        require(self.gamma.dtype == self.beta.dtype == FLOAT32, "the parameters are not float32")
+        require(self.gamma.shape == self.beta.shape == x.shape[-1:], f"the parameters do not fit {x}")
+        return x.form
+
+    def compute(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            values = x - x.mean(-1, np.float64, keepdims=True) * self.centred
+            deviation = np.sqrt((values * values).mean(-1, keepdims=True) + self.epsilon)
+            return np.asarray(values / deviation * self.gamma + self.beta, FLOAT32)

@@ -1,0 +1,98 @@
+"""Operators that take stored values as they are. On float32 they count as float operators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from toolgen.ir.ops.base import Op, broadcast, require_type
+from toolgen.ir.tensor import BOOL, FLOAT32, INT64, Array, Form, Tensor, require
+
+_erf = np.vectorize(math.erf, otypes=[np.float32])
+
+# The names are ATen's.
+FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in "exp expm1 log log2 log10 log1p sqrt reciprocal sin cos tan".split()},
+    **{name: getattr(np, name) for name in "sinh cosh tanh floor ceil trunc fmod remainder".split()},
+    "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2,
+    "round": np.rint, "div": np.divide, "pow": np.power, "erf": _erf,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}  # fmt: skip
+NUMBER_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "abs": np.abs, "sign": np.sign,
+    "minimum": np.minimum, "maximum": np.maximum, "where": np.where,
+}  # fmt: skip
+PREDICATES: dict[str, Callable[..., Any]] = {
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+    "logical_not": np.logical_not, "logical_and": np.logical_and, "logical_or": np.logical_or,
+}  # fmt: skip
+FUNCTIONS = FLOAT_FUNCTIONS | NUMBER_FUNCTIONS | PREDICATES
+REDUCTIONS = ("sum", "mean", "prod", "amax", "amin", "any", "argmax", "argmin", "cumsum")
+
+
+def arity(function: str) -> int:
+    return 3 if function == "where" else getattr(FUNCTIONS[function], "nin", 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Op):
+    """One of FUNCTIONS, element by element, with broadcasting. The operands have one type, but for where's first."""
+
+    function: str
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    def result(self, *operands: Tensor) -> Form:
+        require(self.function in FUNCTIONS and len(operands) == arity(self.function), "the operands do not fit")
+        dtype = FLOAT32 if self.function in FLOAT_FUNCTIONS else operands[-1].dtype
+        require_type(*operands[self.function == "where" :], dtype=dtype)
+        require(dtype != BOOL or self.function in ("where", *PREDICATES), "there is no arithmetic on bool")
+        return Form(broadcast(*operands), BOOL if self.function in PREDICATES else dtype)
+
+    def compute(self, *operands: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(FUNCTIONS[self.function](*operands))
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Op):
+    dtype: np.dtype[Any]
+
+    def result(self, x: Tensor) -> Form:
+        return Form(x.shape, self.dtype)
+
+    def compute(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return x.astype(self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Op):
+    """One of REDUCTIONS along one axis, which stays, with extent 1 (cumsum keeps its extent)."""
+
+    function: str
+    axis: int
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    def result(self, x: Tensor) -> Form:
+        require(self.function in REDUCTIONS and 0 <= self.axis < len(x.shape), f"{x} has no axis {self.axis}")
+        if self.function in ("sum", "prod", "cumsum", "mean"):
+            require(x.dtype == FLOAT32 or (x.dtype == INT64 and self.function != "mean"), f"the operand is {x.dtype}")
+        dtype = {"any": BOOL, "argmax": INT64, "argmin": INT64}.get(self.function, x.dtype)
+        return Form(x.shape if self.function == "cumsum" else (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]), dtype)
+
+    def compute(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            if self.function == "cumsum":
+                return np.cumsum(x, self.axis)
+            return np.asarray(getattr(np, self.function)(x, self.axis, keepdims=True))

@@ -1,0 +1,59 @@
+"""Run a graph on the host. This defines what the device must compute."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from toolgen.ir.graph import Graph, Node
+from toolgen.ir.tensor import FLOAT32, Array, Tensor
+
+FLOAT_STEP = 1 / 1024  # a step of an output that stays float, as a share of its largest magnitude
+
+
+def evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
+    results = node.op.compute(*operands)
+    arrays = [np.asarray(array, order="C") for array in (results if isinstance(results, list) else [results])]
+    for tensor, array in zip(node.outputs, arrays, strict=True):
+        assert (array.shape, array.dtype) == tensor.form, f"{node.op.name}: its shape rule and reference disagree"
+    return arrays
+
+
+class Reference:
+    """Takes and returns arrays in stored form; `Port` converts."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.reset()
+
+    def reset(self) -> None:
+        self._state = {state.tensor: state.initial for state in self._graph.states}
+
+    def trace(self, inputs: Sequence[Array]) -> dict[Tensor, Array]:
+        """One call, giving the value of every tensor."""
+        graph = self._graph
+        values = {tensor: tensor.data for tensor in graph.users() if tensor.data is not None} | self._state
+        for port, array in zip(graph.inputs, inputs, strict=True):
+            values[port.tensor] = np.asarray(array, port.tensor.dtype).reshape(port.tensor.shape)
+        for node in graph.nodes:
+            values.update(zip(node.outputs, evaluate(node, [values[tensor] for tensor in node.inputs]), strict=True))
+        self._state = {state.tensor: values[state.update] for state in graph.states}
+        return values
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        values = self.trace(inputs)
+        return [values[port.tensor] for port in self._graph.outputs]
+
+
+def outputs_match(graph: Graph, expected: Sequence[Array], actual: Sequence[Array]) -> bool:
+    """Byte for byte, or within the graph's tolerance if it has float operators."""
+    tolerance = graph.tolerance
+
+    def close(want: Array, got: Array) -> bool:
+        if not tolerance:
+            return want.tobytes() == got.tobytes()
+        step = FLOAT_STEP * np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype == FLOAT32 else 1
+        return bool(np.allclose(got.ravel().astype(float), want.ravel().astype(float), 0, tolerance * step, True))
+
+    return all(close(want, got) for want, got in zip(expected, actual, strict=True))

@@ -1,0 +1,90 @@
+"""Tensors. A shape always lists the axes in memory order, so no layout hides in strides."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+INT8, UINT8, INT16, INT32, INT64, FLOAT32, BOOL = (
+    np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "int64", "float32", "bool")
+)
+MAX_ELEMENTS = 1 << 25
+
+
+class GraphError(ValueError):
+    """An operator was given operands or parameters that break its rules."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise GraphError(message)
+
+
+@dataclass(frozen=True)
+class Quant:
+    """real = (stored - zero_point) * scale"""
+
+    scale: float
+    zero_point: int
+
+    def __post_init__(self) -> None:
+        require(1e-37 < self.scale < 1e37, f"the scale {self.scale} is not a positive float32")
+        require(-(1 << 15) <= self.zero_point < 1 << 15, f"the zero point {self.zero_point} is out of range")
+        object.__setattr__(self, "scale", float(np.float32(self.scale)))
+        object.__setattr__(self, "zero_point", int(self.zero_point))
+
+    def quantize(self, real: Array, dtype: DTypeLike = INT8) -> Array:
+        limits = np.iinfo(np.dtype(dtype))
+        with np.errstate(all="ignore"):
+            steps = np.rint(np.asarray(real, FLOAT32) * (np.float32(1) / np.float32(self.scale)))
+            return np.asarray(np.clip(np.nan_to_num(steps) + self.zero_point, limits.min, limits.max), dtype)
+
+    def dequantize(self, stored: Array) -> Array:
+        return np.asarray((stored.astype(INT32) - self.zero_point).astype(FLOAT32) * np.float32(self.scale))
+
+
+class Form(NamedTuple):
+    """What a shape rule returns."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+@dataclass(eq=False)
+class Tensor:
+    shape: Shape
+    dtype: np.dtype[Any]
+    quant: Quant | None = None  # for people and for the ports; operators carry their own integers
+    data: Array | None = None  # set on constants
+
+    def __post_init__(self) -> None:
+        self.shape = tuple(int(extent) for extent in self.shape)
+        self.dtype = np.dtype(self.dtype)
+        require(all(extent > 0 for extent in self.shape), f"the shape {list(self.shape)} is empty")
+        require(self.size <= MAX_ELEMENTS, f"the shape {list(self.shape)} has more than {MAX_ELEMENTS:,} elements")
+
+    @classmethod
+    def constant(cls, data: Array, quant: Quant | None = None) -> Tensor:
+        return cls(data.shape, data.dtype, quant, np.asarray(data, order="C"))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def form(self) -> Form:
+        return Form(self.shape, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
