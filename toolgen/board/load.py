@@ -1,0 +1,177 @@
+"""Read a board folder, and apply the options that change its facts."""
+
+import itertools
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from toolgen import resource
+from toolgen.board.facts import CPUS, Board, Console, Memory
+from toolgen.board.schema import SCHEMA, VERSION, Invalid, check
+from toolgen.errors import ToolgenError
+from toolgen.files import read_text
+from toolgen.values import suggest
+
+MAX_INTERRUPTS = 496
+
+
+def bundled_boards() -> list[str]:
+    return sorted(path.parent.name for path in resource("boards").glob("*/board.toml"))
+
+
+def load(
+    board: str | Path,
+    *,
+    core: str | None = None,
+    image_address: int | None = None,
+    reserve: Sequence[range] = (),
+    baud: int | None = None,
+) -> Board:
+    """`board` is the name of a bundled board or the path of a folder."""
+    file = _find(board)
+    try:
+        table = tomllib.loads(read_text(file))
+        if table.get("version", VERSION) != VERSION:
+            raise Invalid(f"version is {table['version']!r}, but this toolgen reads version {VERSION}")
+        suffix, table = _choose_core(table, core)
+        facts = check(table, SCHEMA)
+        _check_consistency(facts)
+        sources = _sources(file.parent, facts["console"].get("driver"))
+    except (tomllib.TOMLDecodeError, RecursionError, Invalid) as error:
+        raise ToolgenError(f"{file}: {error}") from None
+    memories = _memories(facts, image_address, reserve)
+    return Board(
+        name=re.sub(r"[^\w-]", "_", file.parent.name + suffix, flags=re.ASCII),
+        folder=file.parent,
+        cpu=CPUS[facts["cpu"]],
+        clock_hz=facts["clock_hz"],
+        interrupts=facts["interrupts"],
+        memories=memories,
+        boot=memories[facts["boot"]],
+        console=_console(facts["console"], baud),
+        sources=sources,
+        defines=facts.get("defines", {}),
+        qemu=facts.get("emulator", {}).get("qemu"),
+        fvp=facts.get("emulator", {}).get("fvp"),
+        flashers=facts.get("flash", {}),
+    )
+
+
+def _find(board: str | Path) -> Path:
+    if str(board) in bundled_boards():
+        return resource("boards") / board / "board.toml"
+    path = Path(board).expanduser().resolve()
+    if path.is_file():
+        return path
+    if (path / "board.toml").is_file():
+        return path / "board.toml"
+    raise ToolgenError(
+        f"board={board} is neither a bundled board nor a folder with a board.toml. {suggest(board, bundled_boards())}"
+    )
+
+
+def _choose_core(table: dict[str, Any], core: str | None) -> tuple[str, dict[str, Any]]:
+    cores = table.pop("core", {})
+    if not isinstance(cores, dict) or not all(isinstance(facts, dict) for facts in cores.values()):
+        raise Invalid("core must hold a table for each core, as in [core.hp]")
+    default = next(iter(cores), None)
+    if core is not None and core not in cores:
+        raise Invalid(f"core={core}: " + (f"no such core. {suggest(core, cores)}" if cores else "there is only one"))
+    return "" if core in (None, default) else f"-{core}", _merged(table, cores.get(core or default, {}))
+
+
+def _merged(base: Any, overlay: Any) -> Any:
+    if isinstance(base, dict) and isinstance(overlay, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in overlay.items()}
+    return overlay
+
+
+def _span(memory: dict[str, Any]) -> range:
+    return range(memory["origin"], memory["origin"] + memory["size"])
+
+
+def _check_consistency(facts: dict[str, Any]) -> None:
+    memories = facts["memory"]
+    for key, name in [("boot", facts["boot"]), *(("flash.mps3", n) for n in facts.get("flash", {}).get("mps3", ()))]:
+        if name not in memories:
+            raise Invalid(f"{key} names {name}, which is not a memory. {suggest(name, memories)}")
+    if not memories[facts["boot"]].get("loaded"):
+        raise Invalid(f"memory.{facts['boot']} is the boot memory, so it needs loaded = true")
+    if not any("data" in memory["holds"] for memory in memories.values()):
+        raise Invalid('no memory holds "data"')
+    if facts["interrupts"] > MAX_INTERRUPTS:
+        raise Invalid(f"interrupts is {facts['interrupts']}; a Cortex-M has at most {MAX_INTERRUPTS}")
+    for name, memory in memories.items():
+        if _span(memory).stop > 1 << 32:
+            raise Invalid(f"memory.{name} ends beyond the 32-bit address space")
+        if not memory.get("writable", True) and ("data" in memory["holds"] or not memory.get("loaded")):
+            raise Invalid(f'memory.{name} is not writable, so it needs loaded = true and cannot hold "data"')
+    for (first, one), (second, other) in itertools.combinations(memories.items(), 2):
+        if _overlap(_span(one), _span(other)):
+            raise Invalid(f"memory.{first} and memory.{second} overlap")
+
+
+def _sources(folder: Path, driver: str | None) -> tuple[Path, ...]:
+    drivers = {path.stem: path for path in resource("firmware/drivers").glob("*.c")}
+    if driver is not None and driver not in drivers:
+        raise Invalid(f"console.driver is {driver!r}. {suggest(driver, drivers)}")
+    sources = sorted(path for path in folder.glob("*.[cS]") if not path.name.startswith("."))
+    if not sources and not driver:
+        raise Invalid("there is no console: name a console.driver, or write board_console_* in a C file beside this")
+    return (*sources, *([drivers[driver]] if driver else []))
+
+
+def _console(facts: dict[str, Any], baud: int | None) -> Console:
+    console = Console(facts["base"], facts["clock_hz"], baud or facts.get("baud", 115200), facts.get("hint", ""))
+    if not 300 <= console.baud <= console.clock_hz // 16:
+        raise ToolgenError(f"baud={console.baud}: this board's console runs at 300 to {console.clock_hz // 16}")
+    return console
+
+
+def _overlap(one: range, other: range) -> bool:
+    return max(one.start, other.start) < min(one.stop, other.stop)
+
+
+def _gaps(span: range, reserved: Sequence[range], alignment: int) -> list[range]:
+    taken = [region for region in reserved if _overlap(region, span)]
+    starts = {-(-start // alignment) * alignment for start in (span.start, *(region.stop for region in taken))}
+    return [
+        range(start, min([span.stop, *(region.start for region in taken if region.start > start)]))
+        for start in sorted(starts)
+        if start in span and not any(start in region for region in taken)
+    ]
+
+
+def _memories(facts: dict[str, Any], image_address: int | None, reserve: Sequence[range]) -> dict[str, Memory]:
+    for region in reserve:
+        if not any(_overlap(region, _span(memory)) for memory in facts["memory"].values()):
+            raise ToolgenError(f"reserve={region.start:#x}+{len(region):#x} lies in none of the board's memories")
+    reserved = [*facts.get("reserve", ()), *reserve]
+    memories = {}
+    for name, memory in facts["memory"].items():
+        span = _span(memory)
+        if name == facts["boot"]:
+            usable = _boot_range(facts, reserved, image_address)
+        else:
+            usable = max(_gaps(span, reserved, 32), key=len, default=span[:0])
+        loaded, writable = memory.get("loaded", False), memory.get("writable", True)
+        memories[name] = Memory(name, span, usable, tuple(memory["holds"]), loaded, writable)
+    return memories
+
+
+def _boot_range(facts: dict[str, Any], reserved: Sequence[range], chosen: int | None) -> range:
+    """From the image's address to the next reservation. Unless it was chosen, the address moves past one."""
+    span = _span(facts["memory"][facts["boot"]])
+    start = facts.get("image_address", span.start) if chosen is None else chosen
+    alignment = max(128, 1 << (4 * (16 + facts["interrupts"]) - 1).bit_length())
+    where = f"image_address={start:#x}"
+    if start not in span:
+        raise ToolgenError(f"{where} is outside {facts['boot']}, {span.start:#x} to {span.stop - 1:#x}")
+    if start % alignment:
+        raise ToolgenError(f"{where} must be a multiple of {alignment:#x}, for the vector table")
+    gaps = _gaps(range(start, span.stop), reserved, alignment)
+    if not gaps or (chosen is not None and gaps[0].start != start):
+        raise ToolgenError(f"{where} lies in a reserved region. Move it, or change reserve=.")
+    return gaps[0]

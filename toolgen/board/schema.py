@@ -1,0 +1,101 @@
+"""The keys of board.toml and what each may hold."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from toolgen.board.facts import CPUS
+from toolgen.values import parse_range, parse_size, suggest
+
+VERSION = 1
+Parser = Callable[[Any], Any]
+
+
+class Invalid(Exception):
+    """Something is wrong in a board file; the message names the key."""
+
+
+def _of_type(kind: type, expected: str) -> Parser:
+    def parse(value: Any) -> Any:
+        if type(value) is not kind:
+            raise ValueError(expected)
+        return value
+
+    return parse
+
+
+def _one_of(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return value
+
+    return parse
+
+
+def _list_of(parse: Parser) -> Parser:
+    return lambda values: [parse(value) for value in _of_type(list, "a list in brackets")(values)]
+
+
+def _count(value: Any) -> int:
+    if not (number := parse_size(value)):
+        raise ValueError("a number above 0")
+    return number
+
+
+def _hertz(value: Any) -> int:
+    return _count(_of_type(int, "a whole number, in full and without quotes")(value))
+
+
+_TEXT, _FLAG = _of_type(str, "text in quotes"), _of_type(bool, "true or false")
+
+# A key that ends in "?" is optional; "*" stands for any name.
+SCHEMA: dict[str, Any] = {
+    "version": _count,
+    "cpu": _one_of(*CPUS),
+    "clock_hz": _hertz,
+    "interrupts": parse_size,
+    "boot": _TEXT,
+    "image_address?": parse_size,
+    "reserve?": _list_of(parse_range),
+    "console": {"base": parse_size, "clock_hz": _hertz, "baud?": _hertz, "driver?": _TEXT, "hint?": _TEXT},
+    "memory": {
+        "*": {
+            "origin": parse_size,
+            "size": _count,
+            "holds": _list_of(_one_of("code", "data", "weights")),
+            "loaded?": _FLAG,
+            "writable?": _FLAG,
+        }
+    },
+    "defines?": {"*": parse_size},
+    "emulator?": {"qemu?": _TEXT, "fvp?": _TEXT},
+    "flash?": {
+        "setools?": {"part": _TEXT, "cpu_id": _TEXT},
+        "jlink?": {"device": _TEXT, "hint?": _TEXT},
+        "pyocd?": {"target": _TEXT, "core?": parse_size, "hint?": _TEXT},
+        "mps3?": {"*": parse_size},
+    },
+}
+
+
+def check(table: Any, schema: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the table with its values parsed."""
+    if not isinstance(table, dict):
+        raise Invalid(f"{prefix[:-1]} must be a table, as in [{prefix[:-1]}]")
+    rules = {key.removesuffix("?"): rule for key, rule in schema.items()}
+    parsed = {}
+    for key, value in table.items():
+        if key not in rules and "*" not in rules:
+            raise Invalid(f"unknown key {prefix}{key}. {suggest(key, rules)}")
+        if not re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII):
+            raise Invalid(f"the name {prefix}{key} may hold only letters, digits and underscores")
+        rule = rules.get(key) or rules["*"]
+        try:
+            parsed[key] = check(value, rule, f"{prefix}{key}.") if isinstance(rule, dict) else rule(value)
+        except ValueError as error:
+            raise Invalid(f"{prefix}{key} is {value!r}; expected {error}") from None
+    for key in schema:
+        if key != "*" and not key.endswith("?") and key not in table:
+            raise Invalid(f"{prefix}{key} is missing")
+    return parsed

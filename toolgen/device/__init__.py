@@ -1,0 +1,1 @@
+"""Talking to a target, emulated or real, and putting an image on it."""

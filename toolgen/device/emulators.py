@@ -1,0 +1,120 @@
+"""QEMU and Arm's FVP, each behind the same interface as a serial port."""
+
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from toolgen.board import Board
+from toolgen.device.ports import POLL_SECONDS
+from toolgen.device.process import Child, started
+from toolgen.errors import ToolgenError
+from toolgen.image.elf import Elf
+
+EMULATORS = ("qemu", "fvp")
+ICOUNT_SHIFT = 6  # QEMU's clock advances 2**6 ns an instruction: more than one SysTick clock on every board
+_FVP_START_SECONDS = 60
+
+
+class EmulatorPort:
+    seconds_per_byte = 0.0
+
+    def __init__(self, name: str, line: socket.socket, child: Child) -> None:
+        self.name, self._line, self._child = name, line, child
+        line.settimeout(POLL_SECONDS)
+
+    def read(self) -> bytes:
+        try:
+            if data := self._line.recv(65536):
+                return data
+        except TimeoutError:
+            return b""
+        except OSError:
+            pass
+        with suppress(subprocess.TimeoutExpired):
+            self._child.process.wait(1)
+        first_words = "\n  ".join(self._child.printed().strip().splitlines()[:3])
+        raise ToolgenError(f"{self.name} ended with status {self._child.process.returncode}\n  {first_words}".strip())
+
+    def write(self, data: bytes) -> None:
+        with suppress(OSError):  # a full line is a lost frame, and the next read explains a closed one
+            self._line.sendall(data)
+
+
+class Qemu(EmulatorPort):
+    transfer_file: Path  # the runner can move an input or output through it, far faster than through the UART
+    instructions_per_clock: float
+
+
+@contextmanager
+def start_qemu(board: Board, image: Path, extra: Sequence[str] = ()) -> Iterator[Qemu]:
+    if not board.qemu:
+        raise ToolgenError(f"QEMU does not emulate {board.name}. Give the board's serial port, as in port=/dev/ttyACM0.")
+    program = shutil.which("qemu-system-arm")
+    if not program:
+        raise ToolgenError("qemu-system-arm is not on PATH. On Debian and Ubuntu: sudo apt-get install qemu-system-arm")
+    ours, theirs = socket.socketpair()
+    with ours, theirs, tempfile.TemporaryDirectory() as scratch:
+        command = [program, "-M", board.qemu, "-display", "none", "-monitor", "none", "-kernel", str(image.absolute())]
+        command += ["-chardev", f"socket,id=console,fd={theirs.fileno()}", "-serial", "chardev:console"]
+        command += ["-semihosting-config", "enable=on,target=native", "-icount", f"shift={ICOUNT_SHIFT},sleep=off"]
+        command += _bootloader(board, image, Path(scratch))
+        with started([*command, *extra], pass_fds=[theirs.fileno()], cwd=scratch) as child:
+            theirs.close()
+            port = Qemu("QEMU", ours, child)
+            port.transfer_file = Path(scratch, "transfer")
+            port.instructions_per_clock = 1e9 / board.clock_hz / 2**ICOUNT_SHIFT
+            yield port
+
+
+def _bootloader(board: Board, image: Path, folder: Path) -> list[str]:
+    """The core boots from the start of its memory, so a moved image needs its first two vectors there."""
+    origin = board.boot.physical.start
+    if board.boot.usable.start == origin:
+        return []
+    (folder / "boot").write_bytes(Elf(image).regions(board)[board.boot.name][1][:8])
+    return ["-device", f"loader,file=boot,addr={origin:#x},force-raw=on"]
+
+
+@contextmanager
+def start_fvp(board: Board, image: Path) -> Iterator[EmulatorPort]:
+    if not board.fvp:
+        raise ToolgenError(f"emulator=fvp: {board.name} has no FVP")
+    program = shutil.which(board.fvp)
+    if not program:
+        raise ToolgenError(f"emulator=fvp: {board.fvp} is not on PATH. Install it from Arm's Corstone FVP downloads.")
+    asked = free_tcp_port()
+    settings = (
+        "visualisation.disable-visualisation=1",
+        "telnetterminal0.start_telnet=0",
+        "telnetterminal0.mode=raw",
+        f"telnetterminal0.start_port={asked}",
+        "uart0.unbuffered_output=1",
+    )
+    command = [program, "-a", image, *(word for setting in settings for word in ("-C", f"mps3_board.{setting}"))]
+    with started(command) as child:
+        deadline = time.monotonic() + _FVP_START_SECONDS
+        while child.process.poll() is None and time.monotonic() < deadline:
+            # It moves on to another port if ours was taken meanwhile, and says so, unless its output is buffered.
+            said = re.search(r"telnetterminal0: Listening .* port (\d+)", child.printed())
+            try:
+                line = socket.create_connection(("127.0.0.1", int(said[1]) if said else asked))
+            except OSError:
+                time.sleep(0.1)
+                continue
+            with line:
+                line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                yield EmulatorPort("the FVP", line, child)
+            return
+        raise ToolgenError(f"{board.fvp} never opened its console{child.last_words()}")
+
+
+def free_tcp_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

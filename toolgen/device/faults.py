@@ -1,0 +1,57 @@
+"""Turn the firmware's fault report into a cause, a function and a source line."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from toolgen.errors import ToolgenError
+from toolgen.image.elf import Elf
+from toolgen.image.toolchain import gnu_tool, run_tool
+
+FAULT_LINE = re.compile(
+    rb"toolgen fault: build=(\w{16})"
+    + b"".join(b" %s=([0-9a-f]{8})" % name for name in (b"exception", b"pc", b"lr", b"cfsr", b"address"))
+)
+_EXCEPTIONS = {2: "NMI", 3: "hard fault", 4: "memory protection fault", 5: "bus fault", 6: "usage fault"}
+_EXCEPTIONS |= {7: "security fault", 11: "SVC with no handler", 14: "PendSV with no handler"}
+_EXCEPTIONS |= {15: "SysTick with no handler"}
+_CFSR_BITS = {
+    0: "execution forbidden here",
+    1: "access forbidden",
+    4: "stack overflow; raise stack_bytes=",
+    8: "instruction fetch failed",
+    9: "bad memory access",
+    10: "bad write, at or shortly before this place",
+    12: "stack overflow; raise stack_bytes=",
+    16: "undefined instruction",
+    17: "call through a bad pointer",
+    19: "FPU or Helium is off",
+    20: "stack overflow; raise stack_bytes=",
+    24: "unaligned access",
+    25: "division by zero",
+}
+
+
+class Fault(ToolgenError):
+    def __init__(self, fields: Sequence[bytes], image: Path | None = None) -> None:
+        """`fields` are the groups of FAULT_LINE. Places are named if `image` is the build that faulted."""
+        self.fields, self.build_id = fields, fields[0].decode()
+        exception, pc, lr, status, address = (int(field, 16) for field in fields[1:])
+        causes = [cause for bit, cause in _CFSR_BITS.items() if status >> bit & 1]
+        causes += [f"address {address:#010x}"] if status & 0x8080 else []
+        kind = _EXCEPTIONS.get(exception, f"interrupt {exception - 16} with no handler")
+        lines = [f"the target stopped with a {kind}" + (f" ({', '.join(causes)})" if causes else "")]
+        known = image if image and Elf(image).stamp == self.build_id else None
+        if pc or lr:
+            lines += [f"  in {_locate(pc, known)}", f"  last call from {_locate((lr & ~1) - 2, known)}"]
+        if image and not known:
+            lines.append(f"  it runs build {self.build_id}, which is not {image}")
+        super().__init__("\n".join(lines))
+
+
+def _locate(address: int, image: Path | None) -> str:
+    if image is None or address < 0:
+        return f"{max(address, 0):#010x}"
+    command = [gnu_tool("addr2line"), "--functions", "--demangle", "-e", image, hex(address)]
+    function, line = run_tool(command, "finding the source line").splitlines()[:2]
+    return f"{function} at {line.split(' (discriminator')[0]} ({address:#010x})"

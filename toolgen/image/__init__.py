@@ -1,0 +1,1 @@
+"""From compiled sources to a firmware image: flags, placement in memory, linking."""

@@ -1,0 +1,134 @@
+"""Link an image: once to measure its parts, then again with each part in its memory."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from toolgen.board import Board
+from toolgen.errors import ToolgenError
+from toolgen.files import write_atomically
+from toolgen.image import placement
+from toolgen.image.elf import Elf
+from toolgen.image.placement import PARTS, ZEROED, Place, Places
+from toolgen.image.render import render
+from toolgen.image.toolchain import HOT_SUFFIX, Toolchain, gnu_tool, run_tool
+
+RUNNER_STACK_BYTES = 512  # its own frames, and one interrupt's
+_IN_RAM = (*ZEROED, "data")
+
+
+@dataclass(frozen=True)
+class LinkOptions:
+    memories: Mapping[str, str] = field(default_factory=dict)  # for "arena", "weights" or "kernels", by choice
+    stack_bytes: int = 8192
+    max_flash: int | None = None
+    max_ram: int | None = None
+    weights_section: str = ".rodata.toolgen"
+    kernels_section: str = ".text.toolgen"
+    flags: Sequence[str] = ()  # the application's, libraries included
+
+
+def defines_main(objects: Sequence[Path]) -> bool:
+    if not objects:
+        return False
+    symbols = run_tool([gnu_tool("nm"), "--defined-only", "--extern-only", *objects], "listing symbols")
+    return any(line.split()[-1:] == ["main"] for line in symbols.splitlines())
+
+
+def link(
+    path: Path, objects: Sequence[Path], board: Board, options: LinkOptions, models: Sequence[Any] = ()
+) -> dict[str, Any]:
+    """Write the ELF with its .ld and .map, and return the facts about it. `models` are their JSON summaries."""
+    for model in models:
+        if (needed := model["stack_bytes"] + RUNNER_STACK_BYTES) > options.stack_bytes:
+            raise ToolgenError(f"stack_bytes={options.stack_bytes} is too small: {model['name']} needs {needed}")
+
+    # Far apart, so that the sizes include the veneers of calls between memories.
+    apart = {part: range(index << 29, (index + 1) << 29) for index, part in enumerate(PARTS)}
+    trial = {part: Place(part, None if part in ZEROED else "text") for part in PARTS}
+    sizes = _sizes(_run_linker(path, objects, board, options, apart, trial, {})[0])
+    places = placement.place(board, sizes, options.memories, models)
+    regions = {name: memory.usable for name, memory in board.memories.items()}
+    elf, warnings = _run_linker(path, objects, board, options, regions, places, placement.usage(places, sizes))
+
+    elf, sizes = elf.stamped(), _sizes(elf)
+    flash = {part: size for part, size in sizes.items() if part not in ZEROED}
+    ram = {part: size for part, size in sizes.items() if part in _IN_RAM}
+    _check_budget("max_flash", options.max_flash, flash, models)
+    _check_budget("max_ram", options.max_ram, ram, models)
+    write_atomically(path, elf.content)
+    used = placement.usage(places, sizes)
+    return {
+        "build_id": elf.build_id(),
+        "address": elf.address,
+        "checksums": elf.checksums(),
+        "flash_bytes": sum(flash.values()),
+        "ram_bytes": sum(ram.values()),
+        "parts": {part: {"bytes": sizes[part], "memory": at.run, "loaded_in": at.load} for part, at in places.items()},
+        "memories": {name: {"origin": at.start, "bytes": len(at), "used": used[name]} for name, at in regions.items()},
+        "warnings": warnings.splitlines(),
+    }
+
+
+def write_flashable(path: Path, board: Board) -> list[Path]:
+    """Write the .hex and a .bin for each memory: `firmware.bin` for the boot memory, `firmware.ddr.bin` for DDR."""
+    written = [path.with_suffix(".hex")]
+    run_tool([gnu_tool("objcopy"), "-O", "ihex", path, written[0]], f"writing {written[0]}")
+    regions = Elf(path).regions(board)
+    for name, binary in binary_paths(path, board).items():
+        binary.unlink(missing_ok=True)
+        if name in regions:
+            write_atomically(binary, regions[name][1])
+            written.append(binary)
+    return written
+
+
+def binary_paths(path: Path, board: Board) -> dict[str, Path]:
+    loaded = (name for name, memory in board.memories.items() if memory.loaded)
+    return {name: path.with_suffix(".bin" if name == board.boot.name else f".{name}.bin") for name in loaded}
+
+
+def _run_linker(
+    path: Path,
+    objects: Sequence[Path],
+    board: Board,
+    options: LinkOptions,
+    regions: Mapping[str, range],
+    places: Places,
+    used: Mapping[str, int],
+) -> tuple[Elf, str]:
+    script = path.with_suffix(".ld")
+    text = render(
+        "image.ld.j2",
+        regions=regions,
+        places=places,
+        used={name: used.get(name, 0) for name in board.memories},
+        hot=HOT_SUFFIX,
+        stack_bytes=options.stack_bytes,
+        weights_section=options.weights_section,
+        kernels_section=options.kernels_section,
+    )
+    write_atomically(script, text)
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, path.name)
+        flags = ["-nostartfiles", "-Wl,--gc-sections,--nmagic,-z,noexecstack", "-T", script, "-o", output]
+        command = [gnu_tool("gcc"), *Toolchain(board.cpu).cpu_flags, *flags, *objects, *options.flags, "-lm"]
+        printed = run_tool([*command, "-Xlinker", f"-Map={path.with_suffix('.map')}"], f"linking {path}")
+        return Elf(path, output.read_bytes()), printed
+
+
+def _sizes(elf: Elf) -> dict[str, int]:
+    """The vector table, and any section that the script does not name, count as text."""
+    sizes = dict.fromkeys(PARTS, 0)
+    for name, span in elf.sections().items():
+        sizes[name[1:] if name[1:] in PARTS else "text"] += len(span)
+    return sizes
+
+
+def _check_budget(option: str, limit: int | None, sizes: Mapping[str, int], models: Sequence[Any]) -> None:
+    if limit is not None and (total := sum(sizes.values())) > limit:
+        memory = "flash" if option == "max_flash" else "RAM"
+        headline = f"the image needs {total:,} bytes of {memory}, {total - limit:,} more than {option}={limit}"
+        raise ToolgenError("\n".join([headline, *placement.explain(sizes, models), f"Or raise {option}=."]))

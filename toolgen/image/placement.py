@@ -1,0 +1,110 @@
+"""Give each part of an image the fastest memory that holds it."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toolgen.board import Board, Memory
+from toolgen.errors import ToolgenError
+from toolgen.values import suggest
+
+# An earlier part has the first claim on a fast memory.
+PARTS = ("text", "stack", "arena", "bss", "data", "kernels", "weights")
+ZEROED = ("stack", "arena", "bss")
+_ROLES = {"kernels": "code", "weights": "weights"}
+_LABELS = {"text": "other code", "bss": "zeroed variables", "data": "initialised variables"}
+_SLACK = 128  # a memory's padding can differ between the link that measures and the real one
+
+
+@dataclass(frozen=True)
+class Place:
+    run: str
+    load: str | None  # where the flasher puts it; None for a part that starts as zeros
+
+    @property
+    def memories(self) -> set[str]:
+        return {self.run, self.load or self.run}
+
+
+Places = Mapping[str, Place]
+
+
+def place(board: Board, sizes: Mapping[str, int], chosen: Mapping[str, str], models: Sequence[Any]) -> Places:
+    """`chosen` maps a part to the memory that the user wants for it. `models` are summaries, to explain a failure."""
+
+    def excess(places: Places) -> dict[str, int]:
+        over = {name: used + _SLACK - len(board.memories[name].usable) for name, used in usage(places, sizes).items()}
+        return {name: amount for name, amount in over.items() if amount > 0}
+
+    choices = [_candidates(board, part, chosen.get(part)) for part in PARTS]
+    layouts = (dict(zip(PARTS, layout, strict=True)) for layout in itertools.product(*choices))
+    closest = next(layouts)
+    least = sum(excess(closest).values())
+    for places in layouts:
+        if not least:
+            break
+        if (amount := sum(excess(places).values())) < least:
+            closest, least = places, amount
+    if not least:
+        return closest
+    name, amount = max(excess(closest).items(), key=lambda item: item[1])
+    held = {part: sizes[part] for part in PARTS if name in closest[part].memories}
+    room = len(board.memories[name].usable)
+    headline = f"the image does not fit {board.name}: {name} has {room:,} bytes, {amount:,} too few"
+    forced = [f"Or drop {part}_in={memory}." for part, memory in chosen.items() if memory == name]
+    raise ToolgenError("\n".join([headline, *explain(held, models), *forced]))
+
+
+def usage(places: Places, sizes: Mapping[str, int]) -> Counter[str]:
+    used: Counter[str] = Counter()
+    for part, where in places.items():
+        used.update(dict.fromkeys(where.memories, sizes[part]))
+    return +used
+
+
+def explain(sizes: Mapping[str, int], models: Sequence[Any]) -> list[str]:
+    """Lines that say what takes the room, which layers cause the largest part, and what to try."""
+    ranked = sorted((part for part in sizes if sizes[part]), key=lambda part: -sizes[part])
+    lines = ["  needed for: " + ", ".join(f"{_LABELS.get(part, part)} {sizes[part]:,}" for part in ranked)]
+    if models and ranked[0] == "weights":
+        steps = [(step["weight_bytes"], model["name"], step) for model in models for step in model["steps"]]
+        for size, name, step in sorted(steps, key=lambda entry: -entry[0])[:3]:
+            lines.append(f"  {size:,} bytes of weights in {name}: {', '.join(step['layers'])}")
+        return [*lines, "Try fewer channels or features in those layers."]
+    if models and ranked[0] == "arena":
+        model = max(models, key=lambda model: model["arena_bytes"])
+        lines.append(f"  the arena of {model['name']} peaks at: {', '.join(model['peak_layers'])}")
+        return [*lines, "Try a smaller input, an earlier stride, or fewer channels in those layers."]
+    advice = {"stack": "a smaller stack_bytes=", "kernels": "kernels=portable, or fewer shapes of layer"}
+    return [*lines, f"Try {advice.get(ranked[0], 'a smaller application; firmware.map lists its largest objects')}."]
+
+
+def _candidates(board: Board, part: str, chosen: str | None) -> list[Place]:
+    memories = [memory for memory in board.memories.values() if _ROLES.get(part, "data") in memory.holds]
+    if part == "text":
+        return [Place(board.boot.name, board.boot.name)]
+    if part == "stack":  # in use before the board can power anything
+        return [Place(memories[0].name, None)]
+    if chosen is not None:
+        memories = [_chosen_memory(board, part, chosen)]
+    if part in ZEROED:
+        return [Place(memory.name, None) for memory in memories]
+    # Variables are always copied, so that a reset without reloading restores them.
+    stores = [board.boot, *(memory for memory in board.memories.values() if memory.loaded and memory != board.boot)]
+    if part == "data":
+        return [Place(memory.name, board.boot.name) for memory in memories]
+    return [
+        Place(memory.name, store.name)
+        for memory in memories or [board.boot]
+        for store in ([memory] if memory.loaded else stores)
+    ]
+
+
+def _chosen_memory(board: Board, part: str, name: str) -> Memory:
+    if name not in board.memories:
+        raise ToolgenError(f"{part}_in={name}: {board.name} has no such memory. {suggest(name, board.memories)}")
+    if part in ZEROED and not board.memories[name].writable:
+        raise ToolgenError(f"{part}_in={name}: that memory is not writable")
+    return board.memories[name]

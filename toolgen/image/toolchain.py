@@ -1,0 +1,71 @@
+"""The cross compiler and its flags. Clang compiles against GCC's newlib, and GNU ld links either way."""
+
+import functools
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolgen.board import Cpu
+from toolgen.errors import ToolgenError
+
+TOOLCHAINS = ("gcc", "clang")
+COMMON_FLAGS = ("-g", "-ffunction-sections", "-fdata-sections")
+APPLICATION_FLAGS = ("-O2", "-Wall")
+RUNTIME_FLAGS = ("-Os", "-Wall", "-Wextra")
+MODEL_FLAGS = ("-O2", "-ffp-contract=off", "-Wall", "-Wextra")
+HOT_SUFFIX = ".hot.o"  # the linker script puts the code of objects so named in the fastest memory
+
+_CLANGS = ("clang", *(f"clang-{version}" for version in range(25, 14, -1)))
+
+
+def gnu_tool(name: str) -> str:
+    found = shutil.which(f"arm-none-eabi-{name}")
+    if not found:
+        raise ToolgenError(
+            f"arm-none-eabi-{name} is not on PATH. Install the Arm GNU toolchain; on Debian and Ubuntu: "
+            "sudo apt-get install gcc-arm-none-eabi libnewlib-arm-none-eabi"
+        )
+    return found
+
+
+def run_tool(command: Sequence[str | Path], what: str) -> str:
+    """Return what a tool of the toolchain printed."""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise ToolgenError(f"{what} failed:\n{done.stderr.strip()}")
+    return done.stdout + done.stderr
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    cpu: Cpu
+    name: str = "gcc"
+
+    @property
+    def cpu_flags(self) -> list[str]:
+        return [f"-mcpu={self.cpu.name}", "-mthumb", *self.cpu.float_flags]
+
+    @functools.cached_property
+    def compiler(self) -> str:
+        if self.name == "gcc":
+            return gnu_tool("gcc")
+        for name in _CLANGS:
+            if found := shutil.which(name):
+                return found
+        raise ToolgenError("toolchain=clang: clang is not on PATH. On Debian and Ubuntu: sudo apt-get install clang-19")
+
+    @functools.cached_property
+    def target_flags(self) -> list[str]:
+        """What every object of one image must agree on."""
+        if self.name == "gcc":
+            return self.cpu_flags
+        search = run_tool([gnu_tool("gcc"), "-xc", "-fsyntax-only", "-v", "-"], "asking GCC for its headers")
+        folders = (Path(line.strip()) for line in search.splitlines() if line.startswith(" /") and " -" not in line)
+        newlib = [f"-isystem{folder.resolve()}" for folder in folders if (folder / "newlib.h").exists()]
+        return ["--target=arm-none-eabi", *self.cpu_flags, "-fshort-enums", *newlib]
+
+    def versions(self) -> dict[str, str]:
+        tools = {"compiler": self.compiler, "linker": gnu_tool("ld")}
+        return {role: run_tool([path, "--version"], path).splitlines()[0] for role, path in tools.items()}
