@@ -69,7 +69,9 @@ class Conv(Weighted):
         return Form(convolved_shape(x, self.weights, self.window), INT8)
 
     def compute(self, x: Array) -> Array:
-        return self.requant.apply(wide(convolve(wide(x) - self.input_zero_point, self.weights, self.window)) + self.bias)
+        return self.requant.apply(
+            wide(convolve(wide(x) - self.input_zero_point, self.weights, self.window)) + self.bias
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +119,9 @@ class TransposedConv(Weighted):
         spread[:, :: window.stride[0], :: window.stride[1]] = wide(x) - self.input_zero_point
         reach = (window.span[0] - 1, window.span[1] - 1)
         after = (reach[0] + self.output_padding[0], reach[1] + self.output_padding[1])
-        full = convolve(spread, self.weights[:, ::-1, ::-1], Window(window.kernel, (1, 1), reach, after, window.dilation))
+        full = convolve(
+            spread, self.weights[:, ::-1, ::-1], Window(window.kernel, (1, 1), reach, after, window.dilation)
+        )
         kept = full[:, window.before[0] :, window.before[1] :][:, :height, :width]
         return self.requant.apply(wide(kept) + self.bias)
 

@@ -43,7 +43,9 @@ class Add(Op):
     requant: Requant
 
     @classmethod
-    def between(cls, left: Quant, right: Quant, output: Quant, alpha: float = 1, low: int = -128, high: int = 127) -> Add:
+    def between(
+        cls, left: Quant, right: Quant, output: Quant, alpha: float = 1, low: int = -128, high: int = 127
+    ) -> Add:
         """left + alpha * right. The addends' factors are whole numbers of up to 19 bits, so only the last step rounds."""
         finest = max(left.scale, abs(alpha) * right.scale) / (1 << (ADD_HEADROOM - 1))
         multiplier = min(math.ceil(math.ldexp(finest / output.scale, 31)), INT32_MAX)
@@ -121,7 +123,10 @@ class Quotient(Op):
         return Form(broadcast(left, right), left.dtype)
 
     def compute(self, left: Array, right: Array) -> Array:
-        a, b = (wide(left) - self.left_zero_point).astype(FLOAT32), (wide(right) - self.right_zero_point).astype(FLOAT32)
+        a, b = (
+            (wide(left) - self.left_zero_point).astype(FLOAT32),
+            (wide(right) - self.right_zero_point).astype(FLOAT32),
+        )
         quotient = (np.where(b == 0, 0, a) / np.where(b == 0, 1, b) * np.float32(self.factor)).astype(np.float64)
         limits = np.iinfo(left.dtype)
         rounded = np.trunc(quotient + np.copysign(0.5, quotient))

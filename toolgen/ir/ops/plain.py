@@ -16,8 +16,8 @@ _erf = np.vectorize(math.erf, otypes=[np.float32])
 
 # The names are ATen's.
 FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "exp expm1 log log2 log10 log1p sqrt reciprocal sin cos tan".split()},
-    **{name: getattr(np, name) for name in "sinh cosh tanh floor ceil trunc fmod remainder".split()},
+    **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "reciprocal", "sin", "cos", "tan"]},
+    **{name: getattr(np, name) for name in ["sinh", "cosh", "tanh", "floor", "ceil", "trunc", "fmod", "remainder"]},
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2,
     "round": np.rint, "div": np.divide, "pow": np.power, "erf": _erf,
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -89,7 +89,9 @@ class Reduce(Op):
         if self.function in ("sum", "prod", "cumsum", "mean"):
             require(x.dtype == FLOAT32 or (x.dtype == INT64 and self.function != "mean"), f"the operand is {x.dtype}")
         dtype = {"any": BOOL, "argmax": INT64, "argmin": INT64}.get(self.function, x.dtype)
-        return Form(x.shape if self.function == "cumsum" else (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]), dtype)
+        return Form(
+            x.shape if self.function == "cumsum" else (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]), dtype
+        )
 
     def compute(self, x: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -48,7 +48,9 @@ class Projection:
         stored = np.rint(weights / steps[:, None]).astype(INT8)
         factors = Requant.of(steps * scale * (1 << GATE_BITS), 0)
         offset = (bias - zero_point * scale * steps * stored.sum(axis=1)) * (1 << GATE_BITS)
-        return cls(stored, factors.multipliers, factors.shifts, np.clip(np.rint(offset), -GATE_LIMIT, GATE_LIMIT).astype(INT32))
+        return cls(
+            stored, factors.multipliers, factors.shifts, np.clip(np.rint(offset), -GATE_LIMIT, GATE_LIMIT).astype(INT32)
+        )
 
     def __post_init__(self) -> None:
         require(self.weights.dtype == INT8 and self.weights.ndim == 2, "the weights are not an int8 matrix")
@@ -89,7 +91,9 @@ class Recurrent(Op):
         require_zero_point(self.requant.zero_point)
         require(1 <= self.hidden_bits <= 15 and 0 <= self.cell_bits <= 15, "the state's scale is out of range")
         rows, hidden = self.from_hidden.weights.shape
-        require(len(x.shape) == 3 and self.from_input.weights.shape == (rows, x.shape[2]), f"the weights do not fit {x}")
+        require(
+            len(x.shape) == 3 and self.from_input.weights.shape == (rows, x.shape[2]), f"the weights do not fit {x}"
+        )
         require(rows == GATES[self.cell] * hidden, "the weights do not fit the cell")
         require(all(part.shape == (x.shape[1], hidden) for part in state), f"the state does not fit {x}")
         return [Form((*x.shape[:2], hidden), INT8), *(part.form for part in state)]

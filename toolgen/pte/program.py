@@ -1,0 +1,64 @@
+"""The content of a .pte, free of flatbuffer detail: kernel calls on tensors that lie at addresses."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from toolgen.ir import Origin, Quant, Shape
+from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8
+
+IDENTIFIER, HEADER_MAGIC = b"ET12", b"eh00"
+METADATA_KEY, METADATA_VERSION = "toolgen", 1
+KEEP_FLOAT = "keep_float"  # as a stack frame's context
+SCALAR_TYPES = {0: UINT8, 1: INT8, 2: INT16, 3: INT32, 4: INT64, 6: FLOAT32, 11: BOOL}
+TYPE_CODES = {dtype: code for code, dtype in SCALAR_TYPES.items()}
+NHWC = (0, 2, 3, 1)
+Tag = IntEnum("Tag", "NULL INT BOOL DOUBLE TENSOR STRING INT_LIST DOUBLE_LIST BOOL_LIST TENSOR_LIST OPTIONAL_LIST")
+
+
+class Refusal(Exception):
+    """Why a file cannot be used."""
+
+
+def damaged(cause: object) -> Refusal:
+    return Refusal(f"the file is damaged ({cause}). Export or copy it again.")
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor as ExecuTorch sees it. Views are separate values at one address."""
+
+    dtype: np.dtype[Any]
+    sizes: Shape  # in PyTorch's order
+    dim_order: tuple[int, ...]  # outermost first
+    address: tuple[int, int] | None = None  # memory and offset
+    data: bytes | None = None  # a constant, or with an address the initial value of state
+
+    @property
+    def stored_shape(self) -> Shape:
+        return tuple(self.sizes[axis] for axis in self.dim_order)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.sizes) * self.dtype.itemsize
+
+
+@dataclass
+class Call:
+    operator: str  # with its overload: "cortex_m::pad.out"
+    arguments: list[Any]  # as in the file: the outputs come last, then the return value repeats them
+    origin: Origin
+    quant: Quant | None = None  # of the first output; our own files note it for reports
+
+
+@dataclass
+class Program:
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    arena_bytes: int = 0

@@ -1,0 +1,45 @@
+"""The device takes and gives integers, so the conversions at a graph's edges become facts about its ports."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from toolgen.ir import Graph, Node, Port, Tensor, ops
+from toolgen.ir.rewrite import Rewriter, rewrite
+
+
+def absorb_conversions(graph: Graph) -> Graph:
+    users, producers = graph.users(), graph.producers()
+    absorbed: dict[Tensor, Tensor] = {}
+
+    def quantised(port: Port) -> Port:
+        readers = users[port.tensor]
+        kinds = {(user.op.quant, user.op.dtype) for user in readers if user and isinstance(user.op, ops.Quantize)}
+        if len(kinds) != 1 or not all(user and isinstance(user.op, ops.Quantize) for user in readers):
+            return port
+        quant, dtype = kinds.pop()
+        absorbed[port.tensor] = Tensor(port.tensor.shape, dtype, quant)
+        return replace(port, tensor=absorbed[port.tensor], quant=quant)
+
+    def undequantised(port: Port) -> Port:
+        node = producers.get(port.tensor)
+        if node and isinstance(node.op, ops.Dequantize):
+            return replace(port, tensor=node.inputs[0], quant=node.op.quant)
+        return port
+
+    def skip_quantize(_: Rewriter, node: Node) -> Tensor | None:
+        return absorbed.get(node.inputs[0])
+
+    inputs, outputs = list(map(quantised, graph.inputs)), list(map(undequantised, graph.outputs))
+    return rewrite(replace(graph, inputs=inputs, outputs=outputs), skip_quantize)
+
+
+def bound_indices(graph: Graph) -> None:
+    """An input that indexes a table may not exceed it."""
+    ports = {port.tensor: port for port in graph.inputs}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Rearrangement | ops.Cast) and node.inputs[0] in ports:
+            ports[node.output] = ports[node.inputs[0]]
+        elif isinstance(node.op, ops.Gather) and (port := ports.get(node.inputs[1])):
+            extent = node.inputs[0].shape[node.op.axis]
+            port.limit = min(port.limit or extent, extent)

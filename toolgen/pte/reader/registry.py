@@ -1,0 +1,54 @@
+"""One function reads each operator. Its annotations are the operator's signature, and are checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from toolgen.ir import GraphError
+from toolgen.pte.program import Call, Refusal
+from toolgen.pte.reader.memory import Memory
+
+Reader = TypeVar("Reader", bound=Callable[..., None])
+READERS: dict[str, list[Callable[..., None]]] = {}  # several where releases differ in the arguments
+
+
+def reads(*operators: str) -> Callable[[Reader], Reader]:
+    def register(reader: Reader) -> Reader:
+        for operator in operators:
+            READERS.setdefault(operator, []).append(reader)
+        return reader
+
+    return register
+
+
+@cache
+def _signature(reader: Callable[..., None]) -> list[Any]:
+    return [hint for name, hint in get_type_hints(reader).items() if name not in ("memory", "return")]
+
+
+def _fits(value: object, hint: Any) -> bool:
+    if isinstance(hint, UnionType):
+        return any(_fits(value, choice) for choice in get_args(hint))
+    if get_origin(hint) is list:
+        return isinstance(value, list) and all(_fits(item, get_args(hint)[0]) for item in value)
+    return isinstance(value, int | float if hint is float else hint)
+
+
+def read_call(memory: Memory, call: Call) -> None:
+    is_primitive = call.operator.startswith("executorch_prim::")
+    arguments = call.arguments if is_primitive else call.arguments[:-1]  # the return value only repeats the outputs
+    memory.call = call
+    try:
+        for reader in READERS[call.operator]:
+            signature = _signature(reader)
+            if len(arguments) == len(signature) and all(map(_fits, arguments, signature)):
+                return reader(memory, *arguments)
+        raise GraphError("its arguments do not fit its signature")
+    except (ValueError, IndexError, OverflowError, ZeroDivisionError) as error:  # NumPy's too, on absurd sizes
+        raise Refusal(
+            f"cannot compile {call.operator} (at {call.origin.layer!r}): {error}. If the file is not damaged, "
+            "give toolgen the PyTorch model instead."
+        ) from None
