@@ -1,5 +1,6 @@
 """Run the front end in a child process, so that nothing else ever imports torch."""
 
+import functools
 import json
 import os
 import signal
@@ -11,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from toolgen.errors import ToolgenError
-from toolgen.files import digest
+from toolgen.files import code_digest, digest
 
 CALIBRATIONS = ("minmax", "histogram")
 
@@ -75,10 +76,34 @@ def export(source: Path, pte: Path, options: ExportOptions, progress: Callable[[
             raise ToolgenError("\n".join([f"{source}: the export {how}", *last_words]))
 
 
-def reads_unchanged(record: Path, source: Path) -> bool:
+def recipe(source: Path, options: ExportOptions) -> list[object]:
+    """All that decides an export, beside the files that it reads. It is the same in every clone."""
+    data = options.calibration_data and os.path.relpath(options.calibration_data, source.parent)
+    libraries = [name for name in installed_packages() if name.startswith(("torch-", "torchao-", "numpy-"))]
+    code = code_digest("frontend", "pte", "ir", "samples.py", "export.py")
+    return [asdict(options) | {"calibration_data": data}, libraries, code]
+
+
+@functools.cache
+def installed_packages() -> list[str]:
+    """Names with versions, found without importing anything."""
+    return sorted({info.stem.lower() for folder in sys.path for info in Path(folder).glob("*.dist-info")})
+
+
+def name_of_read(path: Path, source: Path, project: Path) -> str:
+    """A name that holds in another clone: from the model's folder, or after `#/` from the project's."""
+    folder = source.resolve().parent
+    if path.is_relative_to(project.resolve()) and not path.is_relative_to(folder):
+        return f"#/{path.relative_to(project.resolve())}"
+    return os.path.relpath(path, folder)
+
+
+def reads_unchanged(record: Path, source: Path, project: Path) -> bool:
     """Whether everything that an earlier export of `source` read is still as it was."""
     try:
         reads = json.loads(record.read_bytes())["reads"]
     except (OSError, ValueError, KeyError):
         return False
-    return all(digest(source.resolve().parent / name) == known for name, known in reads.items())
+    folder = source.resolve().parent
+    paths = (project / name[2:] if name.startswith("#/") else folder / name for name in reads)
+    return [digest(path) for path in paths] == list(reads.values())

@@ -1,5 +1,6 @@
 """Reading and writing files so that a failure is explained and never leaves half a result."""
 
+import functools
 import hashlib
 import json
 import os
@@ -69,3 +70,12 @@ def digest(path: Path) -> str | None:
 def digest_of(value: Any) -> str:
     """SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@functools.cache
+def code_digest(*parts: str) -> str:
+    """Of the named subpackages and modules of toolgen, so that a change to them rebuilds what they made."""
+    package = Path(__file__).parent
+    paths = sorted(path for part in parts for path in (package / part, *(package / part).rglob("*")))
+    sources = (path for path in paths if path.is_file() and path.suffix != ".pyc")
+    return digest_of({str(path.relative_to(package)): digest(path) for path in sources})

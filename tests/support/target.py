@@ -16,7 +16,8 @@ from toolgen.device.emulators import start_qemu
 from toolgen.device.runner import Runner
 from toolgen.files import digest, digest_of
 from toolgen.image import glue, runtime
-from toolgen.image.link import LinkOptions, link
+from toolgen.image.link import link
+from toolgen.image.options import LinkOptions
 from toolgen.image.toolchain import COMMON_FLAGS, HOT_SUFFIX, MODEL_FLAGS, RUNTIME_FLAGS, Toolchain, run_tool
 from toolgen.lock import locked
 
@@ -60,7 +61,9 @@ def build_image(pte, folder, *, kernels="helium", board="corstone300", name="mod
     objects += cached_objects(board, sources, [*RUNTIME_FLAGS, *common], ".o")
     objects.append(compile_in(folder, board, folder / "runner_models.c", [*RUNTIME_FLAGS, *common], ".o"))
     for source in (f"{name}.c", f"{name}_helium.S"):
-        objects.append(compile_in(folder, board, folder / source, [*MODEL_FLAGS, *common, *library_includes], HOT_SUFFIX))
+        objects.append(
+            compile_in(folder, board, folder / source, [*MODEL_FLAGS, *common, *library_includes], HOT_SUFFIX)
+        )
     image = folder / "firmware.elf"
     link(image, objects, board, link_options, [json.loads((folder / f"{name}.json").read_text())])
     return image
@@ -82,7 +85,9 @@ def run_on_target(pte, samples, *, resets=None, interrupts=False, **same):
             runner = Runner(port, image, TIMEOUT_SECONDS)
             assert not runner.greet().failed_models, "self-test: the target differs from the reference, or hit a guard"
             for index, sample in enumerate(samples):
-                inputs = [np.asarray(x, port.tensor.dtype).tobytes() for x, port in zip(sample, graph.inputs, strict=True)]
+                inputs = [
+                    np.asarray(x, port.tensor.dtype).tobytes() for x, port in zip(sample, graph.inputs, strict=True)
+                ]
                 assert [len(data) for data in inputs] == [port.tensor.nbytes for port in graph.inputs]
                 call = runner.call(0, inputs, [t.nbytes for t in tensors], resets is not None and bool(resets[index]))
                 assert call.guards_intact, f"sample {index} damaged the arena's guard"

@@ -47,7 +47,8 @@ class Console:
 @dataclass(frozen=True)
 class Board:
     name: str  # the folder's, with the core's appended unless that is the default
-    folder: Path
+    file: Path  # its board.toml
+    core: str | None
     cpu: Cpu
     clock_hz: int
     interrupts: int
@@ -59,6 +60,10 @@ class Board:
     qemu: str | None
     fvp: str | None
     flashers: dict[str, dict[str, Any]]
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
 
     def memory_at(self, address: int) -> Memory | None:
         return next((memory for memory in self.memories.values() if address in memory.physical), None)

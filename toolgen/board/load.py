@@ -44,7 +44,8 @@ def load(
     memories = _memories(facts, image_address, reserve)
     return Board(
         name=re.sub(r"[^\w-]", "_", file.parent.name + suffix, flags=re.ASCII),
-        folder=file.parent,
+        file=file,
+        core=core,
         cpu=CPUS[facts["cpu"]],
         clock_hz=facts["clock_hz"],
         interrupts=facts["interrupts"],

@@ -16,9 +16,15 @@ from toolgen.device.process import Child, started
 from toolgen.errors import ToolgenError
 from toolgen.image.elf import Elf
 
-EMULATORS = ("qemu", "fvp")
 ICOUNT_SHIFT = 6  # QEMU's clock advances 2**6 ns an instruction: more than one SysTick clock on every board
 _FVP_START_SECONDS = 60
+
+
+class EmulatorEnded(ToolgenError):
+    def __init__(self, name: str, child: Child) -> None:
+        status, printed = child.process.returncode, child.printed().strip().splitlines()
+        self.status = status if status is not None and not (status and printed) else -1  # the program's, or -1
+        super().__init__("\n  ".join([f"{name} ended with status {status}", *printed[:3]]))
 
 
 class EmulatorPort:
@@ -38,8 +44,7 @@ class EmulatorPort:
             pass
         with suppress(subprocess.TimeoutExpired):
             self._child.process.wait(1)
-        first_words = "\n  ".join(self._child.printed().strip().splitlines()[:3])
-        raise ToolgenError(f"{self.name} ended with status {self._child.process.returncode}\n  {first_words}".strip())
+        raise EmulatorEnded(self.name, self._child)
 
     def write(self, data: bytes) -> None:
         with suppress(OSError):  # a full line is a lost frame, and the next read explains a closed one
@@ -54,7 +59,9 @@ class Qemu(EmulatorPort):
 @contextmanager
 def start_qemu(board: Board, image: Path, extra: Sequence[str] = ()) -> Iterator[Qemu]:
     if not board.qemu:
-        raise ToolgenError(f"QEMU does not emulate {board.name}. Give the board's serial port, as in port=/dev/ttyACM0.")
+        raise ToolgenError(
+            f"QEMU does not emulate {board.name}. Give the board's serial port, as in port=/dev/ttyACM0."
+        )
     program = shutil.which("qemu-system-arm")
     if not program:
         raise ToolgenError("qemu-system-arm is not on PATH. On Debian and Ubuntu: sudo apt-get install qemu-system-arm")
@@ -96,7 +103,7 @@ def start_fvp(board: Board, image: Path) -> Iterator[EmulatorPort]:
         f"telnetterminal0.start_port={asked}",
         "uart0.unbuffered_output=1",
     )
-    command = [program, "-a", image, *(word for setting in settings for word in ("-C", f"mps3_board.{setting}"))]
+    command = [program, "-a", str(image), *(word for item in settings for word in ("-C", f"mps3_board.{item}"))]
     with started(command) as child:
         deadline = time.monotonic() + _FVP_START_SECONDS
         while child.process.poll() is None and time.monotonic() < deadline:

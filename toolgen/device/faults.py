@@ -52,6 +52,6 @@ class Fault(ToolgenError):
 def _locate(address: int, image: Path | None) -> str:
     if image is None or address < 0:
         return f"{max(address, 0):#010x}"
-    command = [gnu_tool("addr2line"), "--functions", "--demangle", "-e", image, hex(address)]
+    command = [gnu_tool("addr2line"), "--functions", "--demangle", "-e", str(image), hex(address)]
     function, line = run_tool(command, "finding the source line").splitlines()[:2]
     return f"{function} at {line.split(' (discriminator')[0]} ({address:#010x})"

@@ -52,6 +52,13 @@ class Link:
             patience = min(1.5 * patience, LAST_RESEND_SECONDS)
         raise NoReply(f"no reply from {self.port.name} within {timeout:g} s")
 
+    def discard_input(self) -> None:
+        """Forget what the firmware before a flash has said."""
+        deadline = time.monotonic() + FIRST_RESEND_SECONDS
+        while self.port.read() and time.monotonic() < deadline:
+            pass
+        self._text = self._unfinished = b""
+
     @property
     def text(self) -> bytes:
         """The latest bytes that were no part of a sound frame."""

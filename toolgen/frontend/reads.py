@@ -5,9 +5,11 @@ import os
 import site
 import sys
 import sysconfig
+import time
 from pathlib import Path
 from typing import Any
 
+from toolgen.export import name_of_read
 from toolgen.files import digest
 
 VERSION = 1
@@ -17,24 +19,28 @@ class Reads:
     """Watches from its creation until `finish`. A file that was looked for and missed counts too."""
 
     def __init__(self, source: Path, data: Path | None) -> None:
-        self._folder = source.resolve().parent
+        self._source, self._project, self._began = source.resolve(), Path.cwd(), time.time()
         self._read = {path.resolve() for path in (source, data) if path}
         self._written: set[Path] = set()
         self._watching = True
         libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-        system = ["/proc", "/sys", "/dev", "/etc", "/usr/lib"]
-        self._foreign = [Path(folder).resolve() for folder in (*libraries, *system, Path(__file__).parents[1])]
+        system = ["/proc", "/sys", "/dev/null", "/dev/urandom", "/etc", "/usr/lib", str(Path(__file__).parents[1])]
+        self._foreign = [Path(folder).resolve() for folder in (*libraries, *system)]
         sys.addaudithook(self._audit)
 
     def finish(self) -> dict[str, Any]:
-        """The record, with names relative to the model source, so that it holds in another clone."""
+        """The record that `toolgen.export.reads_unchanged` checks."""
         self._watching = False
         files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
         imported = {Path(file).resolve() for file in files if isinstance(file, str) and os.path.isabs(file)}
         paths = {path for path in self._read | imported if self._is_users(path)}
         paths |= {named for path in paths if path.suffix == ".py" for named in _files_named_in(path)}
-        names = {os.path.relpath(path, self._folder): path for path in paths - self._written}
-        return {"version": VERSION, "reads": {name: digest(path) for name, path in sorted(names.items())}}
+        names = {name_of_read(path, self._source, self._project): path for path in paths - self._written}
+        return {"version": VERSION, "reads": {name: self._digest(path) for name, path in sorted(names.items())}}
+
+    def _digest(self, path: Path) -> str | None:
+        saved_meanwhile = path.is_file() and self._began <= path.stat().st_mtime <= time.time()
+        return "changed during the export" if saved_meanwhile else digest(path)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in ("open", "os.listdir", "os.scandir") or not self._watching or isinstance(arguments[0], int):

@@ -58,7 +58,9 @@ class Elf:
         regions: dict[str, tuple[int, bytes]] = {}
         for address, data in self.segments:
             memory = board.memory_at(address)
-            if not (memory and memory.loaded and address in memory.usable and address + len(data) <= memory.usable.stop):
+            if not (
+                memory and memory.loaded and address in memory.usable and address + len(data) <= memory.usable.stop
+            ):
                 raise ToolgenError(
                     f"{self.path} puts {len(data):,} bytes at {address:#x}, which is reserved or cannot be loaded on "
                     f"{board.name}. Build it with the same board=, image_address= and reserve=."

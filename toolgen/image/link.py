@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +10,13 @@ from toolgen.errors import ToolgenError
 from toolgen.files import write_atomically
 from toolgen.image import placement
 from toolgen.image.elf import Elf
+from toolgen.image.options import LinkOptions, binary_paths
 from toolgen.image.placement import PARTS, ZEROED, Place, Places
 from toolgen.image.render import render
 from toolgen.image.toolchain import HOT_SUFFIX, Toolchain, gnu_tool, run_tool
 
 RUNNER_STACK_BYTES = 512  # its own frames, and one interrupt's
 _IN_RAM = (*ZEROED, "data")
-
-
-@dataclass(frozen=True)
-class LinkOptions:
-    memories: Mapping[str, str] = field(default_factory=dict)  # for "arena", "weights" or "kernels", by choice
-    stack_bytes: int = 8192
-    max_flash: int | None = None
-    max_ram: int | None = None
-    weights_section: str = ".rodata.toolgen"
-    kernels_section: str = ".text.toolgen"
-    flags: Sequence[str] = ()  # the application's, libraries included
 
 
 def defines_main(objects: Sequence[Path]) -> bool:
@@ -73,7 +62,7 @@ def link(
 
 
 def write_flashable(path: Path, board: Board) -> list[Path]:
-    """Write the .hex and a .bin for each memory: `firmware.bin` for the boot memory, `firmware.ddr.bin` for DDR."""
+    """Write the .hex and a .bin for each memory."""
     written = [path.with_suffix(".hex")]
     run_tool([gnu_tool("objcopy"), "-O", "ihex", path, written[0]], f"writing {written[0]}")
     regions = Elf(path).regions(board)
@@ -83,11 +72,6 @@ def write_flashable(path: Path, board: Board) -> list[Path]:
             write_atomically(binary, regions[name][1])
             written.append(binary)
     return written
-
-
-def binary_paths(path: Path, board: Board) -> dict[str, Path]:
-    loaded = (name for name, memory in board.memories.items() if memory.loaded)
-    return {name: path.with_suffix(".bin" if name == board.boot.name else f".{name}.bin") for name in loaded}
 
 
 def _run_linker(
@@ -113,8 +97,8 @@ def _run_linker(
     write_atomically(script, text)
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, path.name)
-        flags = ["-nostartfiles", "-Wl,--gc-sections,--nmagic,-z,noexecstack", "-T", script, "-o", output]
-        command = [gnu_tool("gcc"), *Toolchain(board.cpu).cpu_flags, *flags, *objects, *options.flags, "-lm"]
+        flags = ["-nostartfiles", "-Wl,--gc-sections,--nmagic,-z,noexecstack", "-T", str(script), "-o", str(output)]
+        command = [gnu_tool("gcc"), *Toolchain(board.cpu).cpu_flags, *flags, *map(str, objects), *options.flags, "-lm"]
         printed = run_tool([*command, "-Xlinker", f"-Map={path.with_suffix('.map')}"], f"linking {path}")
         return Elf(path, output.read_bytes()), printed
 

@@ -1,0 +1,95 @@
+"""Adapters between SCons and toolgen's plain functions: errors without tracebacks, and Ctrl-C that works."""
+
+import ctypes
+import functools
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from SCons.Action import Action
+from SCons.Environment import Base as Environment
+from SCons.Errors import UserError
+
+from toolgen.errors import ToolgenError
+from toolgen.files import digest_of
+
+# SCons only notes a signal, and lets the running action finish. This pipe lets an action notice it too.
+_signalled, _notify = os.pipe()
+os.set_blocking(_notify, False)
+signal.set_wakeup_fd(_notify, warn_on_full_buffer=False)
+
+
+def method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what runs while SCons reads the SConstruct."""
+
+    @functools.wraps(function)
+    def explained(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except ToolgenError as error:
+            print(f"scons: *** {error}", file=sys.stderr)
+            sys.exit(2)
+
+    return explained
+
+
+def action(work: Callable[[], object], label: str | None, interruptible: bool = True) -> Any:
+    """SCons cannot see into `work`: whatever it depends on must be a source, or named in `step`'s settings."""
+
+    def run(target: Any, source: Any, env: Environment) -> None:
+        try:
+            with _raising_interrupts(interruptible):
+                work()
+        except ToolgenError as error:
+            raise UserError(str(error)) from None
+        except KeyboardInterrupt:
+            raise UserError("interrupted") from None
+
+    made = Action(run, strfunction=lambda target, source, env: label)
+    made.funccontents = b"toolgen"  # in place of a pickle of the closure
+    return made
+
+
+def step(
+    env: Environment, targets: list[Path], sources: list[Any], settings: object, work: Callable[[], object], label: str
+) -> Any:
+    """Build `targets` again when a source or the settings, which JSON must be able to hold, change."""
+    nodes = [file_node(env, path) for path in targets]
+    built = env.Command(nodes, sources, action(work, f"{label} {nodes[0]}"))
+    env.Depends(built, env.Value(digest_of(settings)))
+    return built
+
+
+def file_node(env: Environment, path: Path) -> Any:
+    """Unlike env.File, this takes `$` and `#` in a name literally."""
+    if path.is_dir():
+        raise ToolgenError(f"{path} is a folder, not a file")
+    return env.fs.File(str(path))
+
+
+def path_of(node: Any) -> Path:
+    return Path(node.abspath if node.has_builder() else node.srcnode().abspath)
+
+
+@contextmanager
+def _raising_interrupts(enabled: bool) -> Iterator[None]:
+    worker, (finished, finish) = threading.get_ident(), os.pipe()
+
+    def watch() -> None:
+        if finished not in select.select([_signalled, finished], [], [])[0] and enabled:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(worker), ctypes.py_object(KeyboardInterrupt))
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        os.close(finish)
+        watcher.join()
+        os.close(finished)

@@ -1,0 +1,74 @@
+"""Make the environment's Object and StaticLibrary builders cross-compile for the board."""
+
+import functools
+import os
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from SCons.Environment import Base as Environment
+from SCons.Scanner import FindPathDirs
+from SCons.Subst import SUBST_CMD, Literal
+
+from toolgen import resource
+from toolgen.image.toolchain import APPLICATION_FLAGS, COMMON_FLAGS, Toolchain
+
+from .settings import board_of, option
+
+_toolchain = functools.cache(Toolchain)
+
+
+def toolchain_of(env: Environment) -> Toolchain:
+    return _toolchain(board_of(env).cpu, option(env, "toolchain"))
+
+
+def compile_command(obj: Any) -> dict[str, Any]:
+    """An entry of compile_commands.json."""
+    env, source = obj.get_build_env(), obj.sources[0]
+    variable = {".c": "$CCCOM", ".S": "$ASPPCOM", ".s": "$ASCOM"}.get(source.suffix, "$CXXCOM")
+    words = env.subst_list(variable, SUBST_CMD, target=[obj], source=[source])[0]
+    return {"directory": env.Dir("#").abspath, "file": source.srcnode().path, "arguments": list(map(str, words))}
+
+
+def _late(words: Callable[[Environment], list[str]]) -> Callable[..., list[Literal]]:
+    """A variable that is worked out when used, since options can be set after the tool is loaded."""
+    return lambda target, source, env, for_signature: [Literal(word) for word in words(env)]
+
+
+def _driver(env: Environment) -> list[str]:
+    toolchain = toolchain_of(env)
+    return [toolchain.compiler, *toolchain.target_flags, *COMMON_FLAGS]
+
+
+def _includes(target: Any, source: Any, env: Environment, for_signature: bool) -> list[Literal]:
+    """As SCons's own, but safe from the shell whatever the folders are called."""
+    return [Literal(f"-I{folder}") for folder in FindPathDirs("CPPPATH")(env, target[0].cwd, target, source)]
+
+
+def _neutral_paths(env: Environment) -> list[str]:
+    """Keep the places of the project, of toolgen and of the build folder out of the debug information."""
+    names = {resource("firmware"): "firmware", resource("boards"): "boards", option(env, "build_dir"): "build"}
+    moved = {env.fs.Dir(str(folder)).path: name for folder, name in names.items()}
+    return [f"-ffile-prefix-map={os.getcwd()}=.", *(f"-ffile-prefix-map={a}/={b}/" for a, b in moved.items() if a != b)]
+
+
+def generate(env: Environment) -> None:
+    for tool in ("cc", "cxx", "as", "ar"):
+        env.Tool(tool)
+    env["ENV"]["PATH"] = os.environ["PATH"]
+    env.Replace(
+        ESCAPE=shlex.quote,
+        _DRIVER=_late(_driver),
+        _NEUTRAL_PATHS=_late(_neutral_paths),
+        CC="$_DRIVER $( $_NEUTRAL_PATHS $)",
+        CXX="$CC -fno-exceptions -fno-rtti -fno-threadsafe-statics",
+        AR="arm-none-eabi-ar",
+        RANLIB="arm-none-eabi-ranlib",
+        ASCOM="$CC -c -o $TARGET $SOURCES",
+        CCFLAGS=list(APPLICATION_FLAGS),
+        CCCOMSTR="compile $SOURCE",
+        CXXCOMSTR="compile $SOURCE",
+        ASCOMSTR="assemble $SOURCE",
+        ASPPCOMSTR="assemble $SOURCE",
+        _CPPINCFLAGS=_includes,
+    )

@@ -1,0 +1,97 @@
+"""Run, Flash, Hil, Monitor and Debug: things to do with an image. Each returns an alias that always runs."""
+
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from SCons.Environment import Base as Environment
+from SCons.Script import COMMAND_LINE_TARGETS
+
+from toolgen.device.options import Connection, FlashOptions
+from toolgen.errors import ToolgenError
+
+from . import build_folder
+from .actions import action, method, path_of
+from .settings import board_of, option, options
+from .pte import source_node
+
+_flashes: list[Any] = []
+
+
+def run(env: Environment, image: Path) -> None:
+    from toolgen.hil.run import run
+
+    run(image, _connection(env), **options(env, "inputs", "outputs", "only", "samples"))
+
+
+def flash(env: Environment, image: Path) -> None:
+    from toolgen.device.flash import flash_alone
+
+    flash_alone(image, board_of(env), _connection(env), dry_run=option(env, "dry_run"))
+
+
+def hil(env: Environment, image: Path) -> None:
+    from toolgen.hil.baseline import Baseline
+    from toolgen.hil.suite import hil
+
+    named = option(env, "baseline")
+    baseline = Baseline(named or Path("hil-baseline.json"), bool(named), option(env, "update_baseline"))
+    hil(image, _connection(env), baseline, **options(env, "inputs", "only", "samples"))
+
+
+def monitor(env: Environment, image: Path) -> None:
+    from toolgen.device.console import monitor
+
+    _let_other_builds_in()
+    monitor(image, board_of(env), _connection(env))
+
+
+def debug(env: Environment, image: Path) -> None:
+    from toolgen.device.debug import debug
+
+    _let_other_builds_in()
+    debug(image, board_of(env), _connection(env))
+
+
+def script(env: Environment, name: str, command: list[str]) -> Any:
+    """An alias that runs a program in the user's own environment, which may start builds of its own."""
+
+    def work() -> None:
+        _let_other_builds_in()
+        if status := subprocess.call(command):
+            raise ToolgenError(f"failed with status {status}")
+
+    return env.AlwaysBuild(env.Alias(name, [], action(work, None, interruptible=False)))
+
+
+def _let_other_builds_in() -> None:
+    if len(COMMAND_LINE_TARGETS) == 1:  # else this build may have more to do
+        build_folder.release()
+
+
+def _connection(env: Environment) -> Connection:
+    names = ("flasher", "flash_tool", "flash_port", "flash_timeout", "probe", "pack", "revision")
+    return Connection(flash=FlashOptions(**options(env, *names)), **options(env, "port", "emulator", "timeout", "wait"))
+
+
+def _task(work: Callable[[Environment, Path], None]) -> Callable[..., Any]:
+    def declare(env: Environment, image: Any, **overrides: Any) -> Any:
+        env = env.Override(overrides)
+        image = (work is flash and option(env, "image")) or image
+        node = source_node(env, image)
+        perform = action(lambda: work(env, path_of(node)), None, interruptible=work is not debug)  # GDB needs Ctrl-C
+        alias = env.AlwaysBuild(env.Alias(f"{work.__name__} {node.path}".replace("$", "$$"), node, perform))
+        if work is flash:
+            _flashes.extend(alias)
+        elif "flash" in COMMAND_LINE_TARGETS:  # so that `scons flash monitor` keeps its order under -j
+            env.Requires(alias, _flashes)
+        return alias
+
+    return method(declare)
+
+
+def generate(env: Environment) -> None:
+    for work in (run, flash, hil, monitor, debug):
+        env.AddMethod(_task(work), work.__name__.capitalize())
+    env.AddMethod(script, "Script")

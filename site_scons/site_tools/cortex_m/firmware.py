@@ -1,0 +1,108 @@
+"""Firmware: sources and models to an ELF, its .hex, .bin and .map, report.json and manifest.json."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from SCons.Environment import Base as Environment
+from SCons.Subst import SUBST_CMD
+
+from toolgen.errors import ToolgenError
+from toolgen.files import code_digest, write_json
+from toolgen.image.options import LinkOptions, binary_paths
+
+from .actions import file_node, method, path_of, step
+from .build_folder import board_folder
+from .compiler import compile_command, toolchain_of
+from .model_sources import Model
+from .objects import Objects
+from .settings import board_of, option, options
+from .pte import source_node
+
+
+def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any:
+    """Returns the ELF's node first, then report.json's, then the other results'."""
+    env = env.Override(overrides)
+    board, toolchain = board_of(env), toolchain_of(env)
+    name = Path(name).name.removesuffix(".elf")
+    folder = board_folder(env) / ("" if name == "firmware" else name)
+    elf = folder / f"{name}.elf"
+    nodes = [source_node(env, source) for source in env.Flatten([sources])]
+    models = list({model.name: model for node in nodes if (model := _model_of(node))}.values())
+    own = [node for node in nodes if not _model_of(node)]
+    if not nodes:
+        raise ToolgenError(f"the image {name} has no sources. Name a model, as in model=models/kws.py.")
+    if strays := [node for node in own if node.suffix in (".py", ".pt2", ".pte")]:
+        raise ToolgenError(f"{strays[0]} is a model: give Firmware env.ModelSources(env.Pte(...)) of it")
+
+    objects = Objects(env, folder, models)
+    application, runner = objects.application(own), objects.runner() if models else []
+    fixed = objects.runtime() + objects.models()
+    link_options = _link_options(env)
+
+    def work() -> None:
+        from toolgen.image.link import defines_main
+        from toolgen.report.firmware import ModelFiles, link_and_report
+
+        has_runner = not defines_main([path_of(node) for node in application])
+        if has_runner and not models:
+            raise ToolgenError("there is neither a main() nor a model for the runner")
+        linked = [Path(node.path) for node in (*fixed, *(runner if has_runner else ()), *application)]
+        files = [
+            ModelFiles(**{key: node and path_of(node) for key, node in _inputs(model).items()}) for model in models
+        ]
+        facts = {"runner": has_runner, "profile": option(env, "profile")}
+        print(link_and_report(elf, linked, board, toolchain, link_options, files, [path_of(n) for n in own], facts))
+
+    results = [elf, folder / "report.json", folder / "manifest.json"]
+    results += [elf.with_suffix(suffix) for suffix in (".hex", ".bin", ".map", ".ld")]
+    inputs = [*fixed, *runner, *application, *(node for model in models for node in _inputs(model).values() if node)]
+    layout = repr([(m.name, m.usable, m.holds, m.loaded, m.writable) for m in board.memories.values()])
+    settings = [layout, asdict(link_options), code_digest("image", "report", "board")]
+    built = step(env, results, [*inputs, file_node(env, board.file)], settings, work, "link")
+    env.Depends(built, _libraries(env))
+    env.NoCache(built)
+    env.Clean(built, [file_node(env, path) for path in binary_paths(elf, board).values()])
+    env.Clean(built, [file_node(env, folder / file) for file in ("hil.xml", "hil.json")])
+    database = _compile_commands(env, folder, [node for node in (*fixed, *runner, *application) if _compiled(node)])
+    env.Default(database, built)
+    return built + database
+
+
+def _model_of(node: Any) -> Model | None:
+    return getattr(node.attributes, "model", None)
+
+
+def _compiled(node: Any) -> bool:
+    return node.suffix == ".o" and node.has_builder()
+
+
+def _inputs(model: Model) -> dict[str, Any]:
+    """The nodes behind the fields of ModelFiles."""
+    beside = {key: getattr(model.pte.attributes, key, None) for key in ("samples", "reads")}
+    return {"pte": model.pte, "summary": model.files[".json"], **beside}
+
+
+def _link_options(env: Environment) -> LinkOptions:
+    chosen = {part: option(env, f"{part}_in") for part in ("arena", "weights", "kernels")}
+    flags = [str(word) for word in env.subst_list("$LINKFLAGS", SUBST_CMD)[0]]
+    flags += [f"-L{env.Dir(folder)}" for folder in env.Flatten(env.get("LIBPATH", []))]
+    flags += [f"-l{name}" if isinstance(name, str) else name.path for name in env.Flatten(env.get("LIBS", []))]
+    plain = options(env, "stack_bytes", "max_flash", "max_ram", "weights_section", "kernels_section")
+    return LinkOptions({part: memory for part, memory in chosen.items() if memory}, flags=flags, **plain)
+
+
+def _libraries(env: Environment) -> list[Any]:
+    """The files of LIBS that are the application's own, not the toolchain's."""
+    folders, libraries = env.Flatten(env.get("LIBPATH", [])), env.Flatten(env.get("LIBS", []))
+    found = (env.FindFile(f"lib{name}.a", folders) if isinstance(name, str) else name for name in libraries)
+    return [node for node in found if node]
+
+
+def _compile_commands(env: Environment, folder: Path, objects: list[Any]) -> Any:
+    path, entries = folder / "compile_commands.json", [compile_command(node) for node in objects]
+    return env.NoCache(step(env, [path], [], entries, lambda: write_json(path, entries), "generate"))
+
+
+def generate(env: Environment) -> None:
+    env.AddMethod(method(firmware), "Firmware")

@@ -1,0 +1,71 @@
+"""ModelSources: a .pte to C and assembly in build/<board>/models/."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from SCons.Environment import Base as Environment
+
+from toolgen.codegen.options import Options, file_names
+from toolgen.errors import ToolgenError
+from toolgen.files import code_digest, write_atomically
+
+from .actions import method, path_of, step
+from .build_folder import board_folder
+from .settings import board_of, option, options
+from .pte import pte
+
+
+@dataclass(frozen=True)
+class Model:
+    """What Firmware needs to know. It hangs on each generated file's node."""
+
+    name: str
+    pte: Any
+    files: dict[str, Any]  # nodes, by what follows the name: ".h", "_weights.h", ...
+    library: Any  # CMSIS-NN, or None
+
+
+def model_sources(env: Environment, source: Any, **overrides: Any) -> Any:
+    env = env.Override(overrides)
+    (node,) = pte(env, source)
+    name, folder = path_of(node).stem, board_folder(env) / "models"
+    chosen, library = _codegen_options(env)
+
+    def work() -> None:
+        from toolgen import codegen
+
+        for file, text in codegen.generate(Path(node.path), name, chosen).items():
+            write_atomically(folder / file, text)
+
+    code = code_digest("codegen", "kernels", "plan", "pte", "ir")
+    settings = [repr(replace(chosen, cmsis_nn=None)), repr(library and library.version), code]
+    targets = [folder / file for file in file_names(name)]
+    first = env.fs.File(str(targets[0]))
+    if first.has_builder():
+        return list(first.attributes.model.files.values())
+    built = step(env, targets, [node], settings, work, "generate")
+    model = Model(name, node, {file.name.removeprefix(name): file for file in built}, library)
+    for file in built:
+        file.attributes.model = model
+    return built
+
+
+def _codegen_options(env: Environment) -> tuple[Options, Any]:
+    board, kernels, tree = board_of(env), option(env, "kernels"), option(env, "cmsis_nn")
+    kernels = kernels or ("cmsis-nn" if tree else "helium" if board.cpu.isa == "mve" else "portable")
+    if kernels == "helium" and board.cpu.isa != "mve":
+        raise ToolgenError(
+            f"kernels=helium: the {board.cpu.name} of {board.name} has no Helium. Use portable or cmsis-nn."
+        )
+    library = None
+    if kernels == "cmsis-nn":
+        from toolgen.kernels.cmsis_nn.library import find
+
+        library = find(tree, option(env, "cmsis_core"), board.cpu.isa)
+    rest = options(env, "strict", "weights_section", "kernels_section")
+    return Options(kernels=kernels, isa=board.cpu.isa, cmsis_nn=library and library.root, **rest), library
+
+
+def generate(env: Environment) -> None:
+    env.AddMethod(method(model_sources), "ModelSources")

@@ -1,0 +1,86 @@
+"""Pte: a model source (.py, .pt2 or .pte) to build/models/<name>.pte."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from SCons.Environment import Base as Environment
+
+from toolgen import export, export_cache
+from toolgen.codegen.options import c_name
+from toolgen.errors import ToolgenError
+
+from .actions import file_node, method, path_of, step
+from .build_folder import build_folder
+from .settings import options
+
+_SUFFIXES = (".py", ".pt2", ".pte")
+
+
+def source_node(env: Environment, source: Any) -> Any:
+    """The one file that a builder was given, as a name, a Path, a node, or the list that a builder returned."""
+    first = env.Flatten([source])[0]
+    return file_node(env, first.absolute()) if isinstance(first, Path) else env.File(first)
+
+
+def pte(env: Environment, source: Any, **overrides: Any) -> Any:
+    env = env.Override(overrides)
+    node = source_node(env, source)
+    path = path_of(node)
+    if path.suffix not in _SUFFIXES:
+        raise ToolgenError(f"{node}: a model source is a {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]} file")
+    if not node.has_builder() and not path.is_file():
+        raise ToolgenError(f"{node}: there is no such model source")
+    target = build_folder(env) / "models" / f"{c_name(path.stem)}.pte"
+    made = file_node(env, target)
+    if path == target:
+        return [made]
+    if made.has_builder():
+        if made.sources[0] is not node:
+            raise ToolgenError(f"{made.sources[0]} and {node} are both named {target.stem}. Rename one.")
+        return [made]
+    built = _copy(env, node, target) if path.suffix == ".pte" else _export(env, node, target)
+    made.attributes.samples = built[1] if len(built) > 1 else None
+    made.attributes.reads = built[2] if len(built) > 2 else None
+    env.NoCache(built)
+    return [made]
+
+
+def _copy(env: Environment, node: Any, target: Path) -> Any:
+    samples = export.products(path_of(node))[1]
+    sources = [node, file_node(env, samples)] if samples.is_file() else [node]
+    targets = list(export.products(target)[: len(sources)])
+
+    def copy() -> None:
+        for source, destination in zip(sources, targets, strict=True):
+            shutil.copyfile(path_of(source), destination)
+
+    return step(env, targets, sources, None, copy, "copy")
+
+
+def _export(env: Environment, node: Any, target: Path) -> Any:
+    source = path_of(node)
+    names = ("calibration", "calibration_data", "keep_float", "min_accuracy", "min_sqnr")
+    chosen = export.ExportOptions(**options(env, *names))
+
+    def progress(text: str) -> None:
+        print(f"  {target.stem}: {text}", flush=True)
+
+    def work() -> None:
+        cache = env.get_CacheDir()
+        if cache.is_enabled():
+            export_cache.export(Path(cache.path), source, target, chosen, progress, store=not cache.is_readonly())
+        else:
+            export.export(source, target, chosen, progress)
+
+    products = export.products(target)
+    built = step(env, list(products), [node], export.recipe(source, chosen), work, "export")
+    # What an export reads is known only afterwards. As scanned dependencies, those files would cause a second
+    # export, and would be missing from the cache key of a fresh clone.
+    if not export.reads_unchanged(products[2], source, Path(env.Dir("#").abspath)):
+        env.AlwaysBuild(built)
+    return built
+
+
+def generate(env: Environment) -> None:
+    env.AddMethod(method(pte), "Pte")

@@ -1,0 +1,183 @@
+"""The options. Each is a construction variable in capitals, which `name=value` on the command line overrides."""
+
+import functools
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from SCons.Environment import Base as Environment
+from SCons.Node.FS import get_default_fs
+from SCons.Script import ARGUMENTS, Help
+
+from toolgen import board as boards
+from toolgen.errors import ToolgenError
+from toolgen.export import CALIBRATIONS
+from toolgen.image.toolchain import TOOLCHAINS
+from toolgen.values import parse_range, parse_size, suggest
+
+from .actions import method
+
+Parser = Callable[[Any], Any]
+
+
+def _flag(value: Any) -> bool:
+    word = str(value).lower()
+    if word not in ("1", "yes", "true", "on", "0", "no", "false", "off"):
+        raise ValueError("1 or 0")
+    return word in ("1", "yes", "true", "on")
+
+
+def _choice(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"another word. {suggest(value, choices)}")
+        return value
+
+    return parse
+
+
+def _list(parse: Parser) -> Parser:
+    def parse_all(value: Any) -> tuple[Any, ...]:
+        items = value if isinstance(value, list | tuple) else str(value).split(",")
+        return tuple(parse(str(item).strip()) for item in items if str(item).strip())
+
+    return parse_all
+
+
+def _number(value: Any) -> float:
+    try:
+        if 0 <= float(value) < math.inf:
+            return float(value)
+    except ValueError:
+        pass
+    raise ValueError("a number, 0 or more")
+
+
+def _count(value: Any) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,8}", str(value)):
+        raise ValueError("a whole number above 0")
+    return int(value)
+
+
+def _share(value: Any) -> float:
+    number = _number(str(value).removesuffix("%"))
+    if number > 100:
+        raise ValueError("a share such as 0.95 or 95%")
+    return number / 100 if number > 1 or str(value).endswith("%") else number
+
+
+def _section(value: Any) -> str:
+    if not re.fullmatch(r"[\w.]+", str(value), re.ASCII):
+        raise ValueError("a section name of letters, digits, dots and underscores")
+    return str(value)
+
+
+def _path(value: Any) -> Path:
+    """Relative to the SConstruct."""
+    typed = os.path.expanduser(getattr(value, "abspath", value))
+    return Path(os.path.normpath(os.path.join(get_default_fs().Top.abspath, typed)))
+
+
+@dataclass(frozen=True)
+class Option:
+    parse: Parser
+    help: str
+    default: Any = None
+
+
+OPTIONS = {
+    "board": Option(str, f"{', '.join(boards.bundled_boards())}, or the path of a board folder", "corstone300"),
+    "core": Option(str, "which core of the board: hp or he on the E8"),
+    "model": Option(_list(_path), "a .py, .pt2 or .pte; several, with commas", ()),
+    "kernels": Option(_choice("helium", "cmsis-nn", "portable"), "helium (where the core has it), cmsis-nn, portable"),
+    "cmsis_nn": Option(_path, "your CMSIS-NN source tree or pack; implies kernels=cmsis-nn"),
+    "cmsis_core": Option(_path, "CMSIS-Core, which only CMSIS-NN 4.0 needs"),
+    "build_dir": Option(_path, "where results go", "build"),
+    "cache_dir": Option(_path, "an SCons CacheDir, to share exports and objects between clones"),
+    "toolchain": Option(_choice(*TOOLCHAINS), "gcc or clang", "gcc"),
+    "calibration": Option(_choice(*CALIBRATIONS), "minmax or histogram", "minmax"),
+    "calibration_data": Option(_path, "an .npz of inputs, for a .pt2"),
+    "keep_float": Option(_list(str), "layers to keep in float, with commas", ()),
+    "min_accuracy": Option(_share, "fail below this top-1 accuracy, such as 97%"),
+    "min_sqnr": Option(_number, "fail below this signal-to-noise ratio, in dB"),
+    "strict": Option(_flag, "fail if any layer runs in float", False),
+    "profile": Option(_flag, "time each layer", False),
+    "arena_in": Option(str, "the memory for the arena; default: the fastest that holds it"),
+    "weights_in": Option(str, "likewise for the weights"),
+    "kernels_in": Option(str, "likewise for the kernels' code"),
+    "weights_section": Option(_section, "the weights' linker section", ".rodata.toolgen"),
+    "kernels_section": Option(_section, "the kernels' linker section", ".text.toolgen"),
+    "image_address": Option(parse_size, "where the image starts in the boot memory"),
+    "reserve": Option(_list(parse_range), "regions to leave alone, as ADDRESS+SIZE, with commas", ()),
+    "stack_bytes": Option(parse_size, "the size of the stack", 8192),
+    "heap_bytes": Option(parse_size, "the size of the heap, if the application uses one; default 16K"),
+    "max_flash": Option(parse_size, "fail if the image is larger, such as 512K"),
+    "max_ram": Option(parse_size, "fail if arena, variables and stack need more"),
+    "port": Option(str, "the console's serial port or pyserial URL; default: an emulator"),
+    "baud": Option(_count, "the console's speed, on the host and in the firmware; default 115200"),
+    "emulator": Option(_choice("qemu", "fvp"), "qemu or fvp", "qemu"),
+    "timeout": Option(_number, "seconds to wait for the target; default 10, and more for a large model"),
+    "wait": Option(_number, "seconds to wait for a board that another job holds", 60),
+    "inputs": Option(_path, "run, hil: an .npz of inputs"),
+    "outputs": Option(_path, "run: the .npz to write"),
+    "only": Option(str, "run, hil: just this model of the image"),
+    "samples": Option(_count, "run, hil: how many inferences"),
+    "baseline": Option(_path, "hil: the baseline; default hil-baseline.json, if it exists"),
+    "update_baseline": Option(_flag, "hil: record this run in the baseline", False),
+    "flasher": Option(_choice("setools", "jlink", "pyocd", "mps3", "none"), "setools, jlink, pyocd, mps3 or none"),
+    "flash_tool": Option(_path, "the SETOOLS folder, JLinkExe, pyocd, or the MPS3's drive"),
+    "flash_port": Option(str, "the serial port of the Secure Enclave or the MPS3's controller"),
+    "flash_timeout": Option(_number, "seconds for each step of flashing", 300),
+    "probe": Option(str, "the debug probe's serial number"),
+    "pack": Option(_path, "pyOCD: the device's CMSIS pack"),
+    "revision": Option(_choice("A0", "A1"), "SETOOLS: the chip's revision", "A1"),
+    "image": Option(_path, "flash: an ELF that was built earlier"),
+    "dry_run": Option(_flag, "flash: print each step and do nothing", False),
+}
+
+
+def option(env: Environment, name: str) -> Any:
+    """The command line wins over the environment, and that over the default."""
+    known = OPTIONS[name]
+    value = ARGUMENTS.get(name, env.get(name.upper()))
+    value = known.default if value in (None, "") else value
+    try:
+        return None if value is None else known.parse(value)
+    except ValueError as error:
+        raise ToolgenError(f"{name}={value}: expected {error}") from None
+
+
+def options(env: Environment, *names: str) -> dict[str, Any]:
+    return {name: option(env, name) for name in names}
+
+
+def board_of(env: Environment) -> boards.Board:
+    name = option(env, "board")
+    folder = name if name in boards.bundled_boards() or not _path(name).exists() else _path(name)
+    return _load_board(folder, **options(env, "core", "image_address", "reserve", "baud"))
+
+
+_load_board = functools.cache(boards.load)
+
+
+@functools.cache
+def _add_help_once() -> None:
+    def line(name: str, known: Option) -> str:
+        return f"  {name + '=':18} {known.help}" + (f" [{known.default}]" if known.default else "")
+
+    Help("\n".join(["", "Options:", *(line(name, known) for name, known in OPTIONS.items()), ""]))
+
+
+@method
+def generate(env: Environment) -> None:
+    for name in ARGUMENTS:
+        if name in OPTIONS:
+            option(env, name)
+        elif name not in env.get("OWN_OPTIONS", ()):
+            raise ToolgenError(f"unknown option {name}=. {suggest(name, OPTIONS)}")
+    env.AddMethod(method(option), "Option")
+    _add_help_once()

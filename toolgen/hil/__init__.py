@@ -1,0 +1,1 @@
+"""Run a built image on a target, and judge what it does."""

@@ -1,0 +1,142 @@
+"""The `hil` command: test an image on its target, and write hil.xml and hil.json."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from toolgen import ir
+from toolgen.device.options import Connection
+from toolgen.errors import ToolgenError
+from toolgen.files import write_atomically, write_json
+from toolgen.hil.baseline import TOLERANCES, Baseline, Figures
+from toolgen.hil.build import Build
+from toolgen.hil.junit import Check, to_xml
+from toolgen.hil.target import connect
+from toolgen.hil.trial import Trial, Workload
+
+VERSION = 1
+USUAL_CALLS = 16
+INTERRUPT_STACK_BYTES = 160  # the timer's interrupt can land on the model's deepest frame
+
+
+def hil(
+    image: Path,
+    connection: Connection,
+    baseline: Baseline,
+    inputs: Path | None = None,
+    only: str | None = None,
+    samples: int | None = None,
+) -> None:
+    build, began = Build(image), time.monotonic()
+    xml, json = build.folder / "hil.xml", build.folder / "hil.json"
+    for earlier in (xml, json):  # a killed run must not leave an earlier pass behind
+        earlier.unlink(missing_ok=True)
+    checks: list[Check] = []
+    memory = {key: build.facts[key] for key in ("flash_bytes", "ram_bytes")}
+    record: dict[str, Any] = {"board": build.board.name, "build_id": build.facts["build_id"], **memory, "models": {}}
+    try:
+        models = [build.single(only)] if inputs else build.chosen(only)
+        _test(build, connection, [Workload.of(model, inputs, samples, USUAL_CALLS) for model in models], checks, record)
+        figures: Figures = {"image": memory}
+        for name, measured in record["models"].items():
+            figures[f"model {name}"] = {key: measured[key] for key in TOLERANCES if key in measured}
+        checks += baseline.judge(_setup(build, record, inputs), figures, not _failures(checks))
+    except (ToolgenError, KeyboardInterrupt) as error:
+        checks.append(Check("target", "run", "failed", str(error) or "interrupted"))
+
+    failures = _failures(checks)
+    write_atomically(xml, to_xml(build.board.name, checks, time.monotonic() - began))
+    write_json(json, {"version": VERSION, "passed": not failures, **record, "checks": list(map(asdict, checks))})
+    for check in checks:
+        if check.outcome != "failed":
+            print(f"  {check.outcome:8} {check.group} {check.name}: {check.message}", flush=True)
+    if failures:
+        raise ToolgenError(
+            "\n".join([f"hil failed; see {xml}", *(f"  {c.group} {c.name}: {c.message}" for c in failures)])
+        )
+    print(f"hil passed; see {xml}")
+
+
+def _test(
+    build: Build, connection: Connection, workloads: list[Workload], checks: list[Check], record: dict[str, Any]
+) -> None:
+    with connect(build, connection) as target:
+        place = target.runner.link.port.name
+        checks.append(Check("target", "image", "passed", f"{place} runs build {record['build_id']}, undamaged"))
+        for workload in workloads:
+            name, trial = workload.model.name, Trial.run(target, workload)
+            print("\n".join([f"\n{name} on {build.board.name} ({place})", *trial.describe(target.time_unit)]))
+            verdict = target.self_tests[name]
+            checks.append(Check(name, "self-test", "passed" if verdict == "passed" else "skipped", verdict))
+            checks += [_check_outputs(trial), _check_guards(trial), _check_stack(trial)]
+            record["models"][name] = _measurements(trial)
+        record |= {"time_unit": target.time_unit, "resends": target.runner.link.resends, "resets": target.resets}
+        if target.resets:
+            print(f"warning: the target was reset {target.resets} times; the run was resumed each time")
+
+
+def _check_outputs(trial: Trial) -> Check:
+    model, count = trial.workload.model, trial.workload.count
+    reference, wrong, first = ir.Reference(model.graph), 0, ""
+    for index, inference in enumerate(trial.inferences):
+        inputs, reset = trial.workload.call(index)
+        if reset:
+            reference.reset()
+        expected = reference.run(inputs)
+        if not ir.outputs_match(model.graph, expected, inference.outputs):
+            wrong, first = wrong + 1, first or f"sample {index}, {_first_difference(expected, inference.outputs)}"
+    if wrong:
+        return Check(
+            model.name, "outputs", "failed", f"{wrong:,} of {count:,} differ from the reference; first {first}"
+        )
+    how = f"within {model.graph.tolerance} steps" if model.graph.tolerance else "byte for byte"
+    return Check(model.name, "outputs", "passed", f"all {count:,} equal the reference {how}")
+
+
+def _first_difference(expected: list[np.ndarray], actual: list[np.ndarray]) -> str:
+    for index, (want, got) in enumerate(zip(expected, actual, strict=True)):
+        for at in np.flatnonzero(want != got)[:1]:
+            return f"output{index}[{at}] is {got.flat[at]}, not {want.flat[at]}"
+    return "in the sign of a zero"
+
+
+def _check_guards(trial: Trial) -> Check:
+    failures = trial.guard_failures
+    message = f"sample {failures[0]} wrote outside the arena" if failures else "intact"
+    return Check.that(not failures, trial.workload.model.name, "arena guards", message)
+
+
+def _check_stack(trial: Trial) -> Check:
+    model = trial.workload.model
+    stated = model.facts["stack_bytes"]
+    message = (
+        f"{trial.stack_bytes:,} bytes used; the header allows {stated:,}, and an interrupt {INTERRUPT_STACK_BYTES}"
+    )
+    return Check.that(trial.stack_bytes <= stated + INTERRUPT_STACK_BYTES, model.name, "stack", message)
+
+
+def _measurements(trial: Trial) -> dict[str, Any]:
+    steps = zip(trial.workload.model.facts["steps"], trial.step_times, strict=False)
+    times = [inference.time for inference in trial.inferences]
+    return {
+        "samples": trial.workload.count,
+        "time": trial.time,
+        "time_min": min(times),
+        "time_max": max(times),
+        "stack_bytes": trial.stack_bytes,
+        **trial.accuracy(),
+        "steps": [{"name": step["name"], "layers": step["layers"], "time": spent} for step, spent in steps],
+    }
+
+
+def _setup(build: Build, record: dict[str, Any], inputs: Path | None) -> str:
+    """Kernels and compiler are left out on purpose: changing them is what a baseline should catch."""
+    extras = ["profile"] * build.facts["profile"] + ([inputs.name] if inputs else [])
+    return ", ".join([build.board.name, "+".join(record["models"]), record["time_unit"], *extras])
+
+
+def _failures(checks: list[Check]) -> list[Check]:
+    return [check for check in checks if check.outcome == "failed"]

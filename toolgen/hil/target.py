@@ -1,0 +1,156 @@
+"""A target that is known to run a given build, and that survives being reset."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolgen import ir
+from toolgen.device import flash
+from toolgen.device.console import open_console
+from toolgen.device.faults import Fault
+from toolgen.device.link import TargetReset
+from toolgen.device.options import DEFAULT_TIMEOUT_SECONDS, Connection
+from toolgen.device.runner import Runner, WrongFirmware
+from toolgen.errors import ToolgenError
+from toolgen.hil.build import Build, Model
+
+MAX_RESETS = 3  # in one inference
+_SLOWEST_MACS_PER_SECOND = 2e6  # portable kernels on a busy emulator
+_PARTS = {"weights": "weights", "kernels": "kernels' code", "text": "runtime's code and constants"}
+
+
+@dataclass(frozen=True)
+class Inference:
+    outputs: list[np.ndarray]  # in stored form
+    time: int
+    stack_bytes: int
+    guards_intact: bool
+    step_times: list[int]  # empty unless the build is for profiling
+
+
+class Target:
+    """`run` and `reference` take and return arrays in PyTorch's own form."""
+
+    def __init__(self, build: Build, runner: Runner) -> None:
+        self.build, self.runner = build, runner
+        self.resets = 0
+        self.last: Inference | None = None
+        self.self_tests: dict[str, str] = {}
+        self._since_reset: dict[int, list[list[bytes]]] = defaultdict(list)  # to rebuild a model's state
+
+    @property
+    def time_unit(self) -> str:
+        return self.runner.time_unit
+
+    def run(self, *inputs: np.ndarray, model: str | None = None, reset: bool = False) -> list[np.ndarray]:
+        chosen = self.build.single(model)
+        self.last = self.infer(chosen, _encode_checked(chosen, inputs), reset)
+        if not self.last.guards_intact:
+            raise ToolgenError(f"{chosen.name} wrote outside its arena")
+        return chosen.decode(self.last.outputs)
+
+    def reference(self, *inputs: np.ndarray, model: str | None = None) -> list[np.ndarray]:
+        """What the host computes for one call after a reset."""
+        chosen = self.build.single(model)
+        return chosen.decode(ir.Reference(chosen.graph).run(_encode_checked(chosen, inputs)))
+
+    def verify(self) -> None:
+        """Raise WrongFirmware unless the target holds this very build, undamaged."""
+        greeting, facts = self.runner.greet(self.build.board.console.hint), self.build.facts
+        place = self.runner.link.port.name
+        if greeting.build_id != facts["build_id"]:
+            raise WrongFirmware(
+                f"stale image: {place} runs build {greeting.build_id}, but the build just made is {facts['build_id']}. "
+                f"Flash it; if {self.build.image.name} itself was replaced, delete that and build again."
+            )
+        for part, checksum in self.runner.checksums().items():
+            if checksum != facts["checksums"][part]:
+                raise WrongFirmware(
+                    f"damaged image: the {_PARTS[part]} on {place} differ from those built "
+                    f"(CRC {checksum:08x}, not {facts['checksums'][part]:08x}). Build and flash it again."
+                )
+        for model in self.build.models:
+            if greeting.failed_models >> model.index & 1:
+                raise ToolgenError(
+                    f"the self-test of {model.name} failed: the target differs from the host's reference"
+                )
+            self.self_tests[model.name] = "ran unchecked" if greeting.unchecked_models >> model.index & 1 else "passed"
+
+    def forget_state(self) -> None:
+        """Each model's next call starts from a reset."""
+        self._since_reset.clear()
+
+    def infer(self, model: Model, inputs: list[np.ndarray], reset: bool) -> Inference:
+        """One call on arrays in stored form. If the target resets, its state is rebuilt and the call repeated."""
+        history = self._since_reset[model.index]
+        if reset or not model.graph.states:
+            history.clear()
+        history.append([array.tobytes() for array in inputs])
+        for attempt in range(MAX_RESETS + 1):
+            try:
+                if attempt:
+                    self._recover(model)
+                return self._call(model, history[-1], reset=len(history) == 1)
+            except TargetReset:
+                self.resets += 1
+        raise ToolgenError(f"the target was reset {attempt + 1} times in one inference. Check its power and watchdog.")
+
+    def _recover(self, running: Model) -> None:
+        self.verify()
+        for index, history in self._since_reset.items():
+            model = self.build.models[index]
+            for position, inputs in enumerate(history[:-1] if model is running else history):
+                self._call(model, inputs, reset=position == 0)
+
+    def _call(self, model: Model, inputs: list[bytes], reset: bool) -> Inference:
+        tensors = [port.tensor for port in model.graph.outputs]
+        call = self.runner.call(model.index, inputs, [tensor.nbytes for tensor in tensors], reset)
+        outputs = [np.frombuffer(data, t.dtype).reshape(t.shape) for data, t in zip(call.outputs, tensors, strict=True)]
+        steps = self.runner.step_times(len(model.facts["steps"])) if self.build.facts["profile"] else []
+        return Inference(outputs, call.time, call.stack_bytes, call.guards_intact, steps)
+
+
+def timeout_for(build: Build, connection: Connection) -> float:
+    macs = sum(model.facts["macs"] for model in build.models)
+    usual = DEFAULT_TIMEOUT_SECONDS + macs // _SLOWEST_MACS_PER_SECOND
+    return connection.timeout or usual * (20 if connection.emulator == "fvp" else 1)
+
+
+@contextmanager
+def connect(build: Build, connection: Connection) -> Iterator[Target]:
+    """Start the emulator or open the port; flash a board that needs it, if a flasher is at hand."""
+    if not build.facts["runner"]:
+        raise ToolgenError(f"{os.path.relpath(build.image)} has its own main(). Build an image of the models alone.")
+    flasher = flash.unattended(build.board, connection) if connection.port else None
+    with open_console(build.image, build.board, connection, flashing=bool(flasher)) as port:
+        target = Target(build, Runner(port, build.image, timeout_for(build, connection)))
+        try:
+            _verify_through_resets(target)
+        except (WrongFirmware, Fault) as error:
+            if not flasher:
+                raise
+            print(str(error).splitlines()[0])
+            flash.flash(flasher, build.image, build.board, connection)
+            target.runner.link.discard_input()
+            _verify_through_resets(target)
+        yield target
+
+
+def _verify_through_resets(target: Target) -> None:
+    for _ in range(MAX_RESETS):
+        try:
+            return target.verify()
+        except TargetReset:
+            target.resets += 1
+    target.verify()
+
+
+def _encode_checked(model: Model, inputs: tuple[np.ndarray, ...]) -> list[np.ndarray]:
+    shapes, wanted = [np.shape(array) for array in inputs], [port.shape for port in model.graph.inputs]
+    if shapes != wanted:
+        raise ToolgenError(f"{model.name} takes inputs of shapes {wanted}, not {shapes}")
+    return model.encode(list(inputs))

@@ -1,0 +1,32 @@
+"""The few lines that end a build."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+
+def of_build(report: dict[str, Any], image: Path) -> str:
+    facts, inside = report["image"], image.is_relative_to(Path.cwd())
+    lines = ["", f"{os.path.relpath(image) if inside else image}: {report['board']['name']}, build {facts['build_id']}"]
+    for name, model in report["models"].items():
+        sizes = f"{model['macs']:,} MACs, weights {model['weight_bytes']:,} bytes, arena {model['arena_bytes']:,} bytes"
+        lines.append(f"  {name}: {model['kernels']} kernels, {sizes}")
+        if quality := _quality(model["accuracy"]):
+            lines.append(f"  {name}: {quality}")
+    placed = {part: facts["parts"][part] for part in ("arena", "weights", "kernels")}
+    places = ", ".join(f"{part} in {at['memory']}" for part, at in placed.items() if at["bytes"])
+    lines.append(f"  flash {facts['flash_bytes']:,} bytes, RAM {facts['ram_bytes']:,} bytes; {places}".rstrip("; "))
+    used = {name: memory["used"] / memory["bytes"] for name, memory in facts["memories"].items() if memory["used"]}
+    lines.append("  memory used: " + ", ".join(f"{name} {share:.1%}" for name, share in used.items()))
+    for name, model in report["models"].items():
+        lines += [f"warning: {name}: {warning}" for warning in model["warnings"]]
+    return "\n".join(lines + facts["warnings"])
+
+
+def _quality(accuracy: dict[str, Any]) -> str:
+    parts = []
+    if accuracy.get("sqnr_db") is not None:
+        parts.append(f"{accuracy['sqnr_db']:.1f} dB against float")
+    if accuracy.get("top1_quantised") is not None:
+        parts.append(f"top-1 {accuracy['top1_quantised']:.1%} on the host ({accuracy['top1_float']:.1%} in float)")
+    return ", ".join(parts)
