@@ -1,0 +1,205 @@
+"""Pools and resizing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from toolgen.frontend.builder import Builder
+from toolgen.frontend.core import Layer
+from toolgen.frontend.operators.convolution import lower_on_pictures, on_pictures, padded, pair
+from toolgen.frontend.operators.weights import Weights
+from toolgen.frontend.tracing import Unsupported, emit, rule
+from toolgen.frontend.values import FULL_RANGE, Value
+from toolgen.ir import Window, ops
+from toolgen.ir.window import Pair
+
+MAX_COARSENESS = 4  # how much coarser than its own scale an average may be, to save it a requantisation
+
+
+class Resampling(Layer):
+    """Works on each channel's picture, and keeps the scale."""
+
+    spatial = True
+
+    def operator(self) -> ops.Op:
+        raise NotImplementedError
+
+    def lower(self, build: Builder, x: Value) -> Value:
+        return lower_on_pictures(build, build.int8(x), lambda x: build.move(self.operator(), x))
+
+    def lower_float(self, build: Builder, x: Value) -> Value:
+        return lower_on_pictures(build, build.float32(x), lambda x: build.apply(self.operator(), x))
+
+
+@dataclass(eq=False)
+class MaxPool(Resampling):
+    window: Window
+    selects = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        window = self.window
+        return on_pictures(lambda x: F.max_pool2d(padded(x, window, -math.inf), window.kernel, window.stride), x)
+
+    def operator(self) -> ops.Op:
+        return ops.MaxPool(self.window)
+
+
+@dataclass(eq=False)
+class AvgPool(Resampling):
+    """Padding is not counted."""
+
+    window: Window
+
+    def forward(self, x: Tensor) -> Tensor:
+        def average(x: Tensor) -> Tensor:
+            return F.avg_pool2d(padded(x, self.window), self.window.kernel, self.window.stride)
+
+        return on_pictures(lambda x: average(x) / average(torch.ones_like(x[:1, :1])), x)
+
+    def operator(self) -> ops.Op:
+        return ops.AvgPool(self.window)
+
+    def lower(self, build: Builder, x: Value) -> Value:
+        return lower_on_pictures(build, build.int8(x), lambda x: lower_average(build, x, self.window))
+
+
+@dataclass(eq=False)
+class Bilinear(Resampling):
+    size: Pair
+    align_corners: bool
+    factors: tuple[float, float] | None
+
+    def forward(self, x: Tensor) -> Tensor:
+        resize = torch.ops.aten.upsample_bilinear2d.default
+        return on_pictures(lambda x: resize(x, self.size, self.align_corners, *(self.factors or ())), x)
+
+    def operator(self) -> ops.Op:
+        return ops.Bilinear(self.size, self.align_corners, self.factors)
+
+
+def lower_average(build: Builder, x: Value, window: Window, factor: float = 1) -> Value:
+    """`factor` times the average of int8 [N, H, W, C]: a pool, or a depthwise convolution where that is too coarse."""
+    quant = replace(x.q, scale=x.q.scale * factor)
+    if window.padded or quant.scale <= MAX_COARSENESS * build.target.quant.scale:
+        return replace(build.apply(ops.AvgPool(window), x, quant=quant), bounds=FULL_RANGE)
+    channels = x.tensor.shape[3]
+    weights = Weights.of(np.full((channels, 1, *window.kernel), factor / math.prod(window.kernel)))
+    integers, quant = weights.integers(build, x, np.zeros(channels))
+    return build.apply(ops.Conv(*integers, window), x, quant=quant)
+
+
+def _dimensions(op: Any) -> int:
+    return 1 if "1d" in op.name() else 2
+
+
+def _emit_batched(layer: Layer, x: Tensor, dimensions: int) -> Tensor:
+    x = x.float()
+    return emit(layer, x) if x.ndim == dimensions + 2 else emit(layer, x.unsqueeze(0)).squeeze(0)
+
+
+def _window(x: Tensor, dimensions: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Window:
+    """Ceil mode becomes more padding at the far end."""
+    before = pair(padding, dimensions, 0)
+    kernel, stride, dilation = (pair(values, dimensions, 1) for values in (kernel, stride or kernel, dilation))
+    window, after = Window(kernel, stride, before, before, dilation), list(before)
+    for axis, extent in enumerate(pair(x.shape[-2:], dimensions, 1) if ceil else ()):
+        last = math.ceil((extent + 2 * before[axis] - window.span[axis]) / stride[axis]) * stride[axis]
+        if last < extent + before[axis]:
+            after[axis] = last + window.span[axis] - extent - before[axis]
+    return replace(window, after=(after[0], after[1]))
+
+
+@rule("max_pool1d", "max_pool2d", with_op=True)
+def max_pool(
+    op: Any, x: Tensor, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+) -> Tensor:
+    dimensions = _dimensions(op)
+    window = _window(x, dimensions, kernel, stride, padding, dilation, ceil_mode)
+    if window.dilation == (1, 1):
+        return _emit_batched(MaxPool(window), x, dimensions).to(x.dtype)
+    for axis, side in ((-1, 1), (-2, 0))[:dimensions]:
+        x = F.pad(x, [*[0, 0] * (1 - side), window.before[side], window.after[side]], value=-math.inf)
+        reach = x.shape[axis] - window.span[side] + 1
+        starts = range(0, window.span[side], window.dilation[side])
+        taps = (torch.ops.aten.slice(x, axis, start, start + reach, window.stride[side]) for start in starts)
+        x = reduce(torch.maximum, taps)
+    return x
+
+
+@rule("max_pool2d_with_indices")
+def max_pool_with_indices(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, None]:
+    return torch.ops.aten.max_pool2d.default(x, *args, **kwargs), None
+
+
+@rule("avg_pool1d", "avg_pool2d", with_op=True)
+def avg_pool(
+    op: Any,
+    x: Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    dimensions = _dimensions(op)
+    window = _window(x, dimensions, kernel, stride, padding, 1, ceil_mode)
+    if count_include_pad or divisor_override:
+        counted = window if divisor_override else replace(window, after=window.before)
+        rest = (max(window.after[0] - counted.after[0], 0), max(window.after[1] - counted.after[1], 0))
+        x, window = padded(x, counted), replace(window, before=(0, 0), after=rest)
+    result = _emit_batched(AvgPool(window), x, dimensions)
+    return result * (math.prod(window.kernel) / divisor_override) if divisor_override else result
+
+
+@rule("adaptive_avg_pool1d", "adaptive_avg_pool2d", "_adaptive_avg_pool2d", with_op=True)
+@rule("adaptive_max_pool1d", "adaptive_max_pool2d", with_op=True)
+def adaptive_pool(op: Any, x: Tensor, size: Sequence[int]) -> Any:
+    dimensions, kind = _dimensions(op), MaxPool if "max" in op.name() else AvgPool
+    kernel, stride = [1, 1], [1, 1]
+    for axis, count in zip((-1, -2)[:dimensions], reversed(size), strict=True):
+        extent = x.shape[axis]
+        spans = [range(index * extent // count, -(-(index + 1) * extent // count)) for index in range(count)]
+        step = spans[1].start if count > 1 else extent
+        if step and all(span == range(i * step, i * step + len(spans[0])) for i, span in enumerate(spans)):
+            kernel[axis], stride[axis] = len(spans[0]), step
+        else:
+            parts = (x.narrow(axis, span.start, len(span)) for span in spans)
+            x = torch.cat([part.amax(axis, True) if kind is MaxPool else part.mean(axis, True) for part in parts], axis)
+    if kernel != [1, 1]:
+        x = _emit_batched(kind(Window(pair(kernel, 2, 1), pair(stride, 2, 1))), x, dimensions)
+    return (x, None) if kind is MaxPool else x
+
+
+@rule("upsample_linear1d", "upsample_bilinear2d", with_op=True)
+def bilinear(op: Any, x: Tensor, size: Any, align_corners: bool, *factors: Any) -> Tensor:
+    if not x.is_floating_point():
+        raise Unsupported("convert the picture to float first")
+    shape = op(torch.zeros(1, 1, *x.shape[2:]), size, align_corners, *factors).shape
+    given = [factor for factor in (factors[0] if factors and isinstance(factors[0], list) else factors) if factor]
+    both = (given[0] if x.ndim == 4 else 1.0, given[-1]) if given else None
+    return emit(Bilinear(pair(shape[2:], x.ndim - 2, 1), align_corners, both), x)
+
+
+@rule("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", with_op=True)
+def separable_resize(op: Any, x: Tensor, size: Any, align_corners: bool, *factors: Any) -> Tensor:
+    """Any resizing that is linear in each axis is two matrices, which resizing single lines reveals."""
+    for axis in (3, 2):
+        extent = x.shape[axis]
+        lines = torch.eye(extent).reshape(extent, 1, 1, extent).expand(-1, 1, x.shape[5 - axis], -1)
+        if axis == 3:
+            original_width = extent
+            rows = op(lines, size, align_corners, *factors)[:, 0, 0]
+        else:
+            rows = op(lines[:, :, :1].mT.expand(-1, 1, -1, original_width), size, align_corners, *factors)[:, 0, :, 0]
+        x = (x.transpose(axis, 3) @ rows).transpose(axis, 3)
+    return x

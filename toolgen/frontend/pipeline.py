@@ -1,0 +1,84 @@
+"""The front end from top to bottom."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from toolgen import pte
+from toolgen.errors import ToolgenError
+from toolgen.export import ExportOptions
+from toolgen.frontend import accuracy, capture, original
+from toolgen.frontend.calibration import calibrate
+from toolgen.frontend.lowering import lower
+from toolgen.frontend.simplify import simplify
+from toolgen.frontend.source import load
+from toolgen.ir import Graph
+from toolgen.samples import Samples
+
+Progress = Callable[[str], None]
+WORST_LAYERS = 3
+
+
+def export(source: Path, options: ExportOptions, progress: Progress = lambda text: None) -> tuple[bytes, Samples]:
+    graph, samples = build_graph(source, options, progress)
+    return pte.write(graph), samples
+
+
+def build_graph(path: Path, options: ExportOptions, progress: Progress = lambda text: None) -> tuple[Graph, Samples]:
+    progress(f"loading {path.name}")
+    with _plain_torch(), load(path, options.calibration_data) as source:
+        calibration = original.run(source, source.calibration, "calibration")
+        validation = source.validation and original.run(source, source.validation, "validation")
+        progress("exporting")
+        exported = capture.export(source)
+        with torch.inference_mode():  # here composite operators, such as linear, reach the tracer whole
+            with torch.backends.mkldnn.flags(enabled=False):
+                program = capture.trace(exported, source, options.keep_float)
+            simplify(program)
+            original.check_same(source, program, calibration)
+            progress(f"calibrating on {len(calibration)} samples")
+            lowered = lower(program, calibrate(program, source.calibration, options.calibration))
+            progress("measuring accuracy")
+            figures = accuracy.measure(program, lowered, source.calibration, calibration, validation)
+    _check_floors(path, figures, options)
+    if not lowered.graph.states:
+        calibration, validation = replace(calibration, resets=None), validation and replace(validation, resets=None)
+    return lowered.graph, Samples(calibration, validation, figures)
+
+
+@contextmanager
+def _plain_torch() -> Iterator[None]:
+    """One thread, since sums depend on how they are split, and no fused attention, which hides its layers."""
+    threads, fused = torch.get_num_threads(), torch.backends.mha.get_fastpath_enabled()
+    torch.set_num_threads(1)
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.mha.set_fastpath_enabled(fused)
+
+
+def _check_floors(path: Path, figures: dict[str, Any], options: ExportOptions) -> None:
+    top1 = figures["top1_quantised"]
+    if options.min_accuracy is not None and top1 is None:
+        raise ToolgenError(f"{path}: min_accuracy needs labelled samples. Add validation(), or use min_sqnr.")
+    if options.min_accuracy is not None and top1 < options.min_accuracy:
+        problem = f"top-1 accuracy is {top1:.2%} ({figures['top1_float']:.2%} in float)"
+        problem += f", below min_accuracy of {options.min_accuracy:.2%}"
+    elif options.min_sqnr is not None and figures["sqnr_db"] < options.min_sqnr:
+        problem = f"signal-to-noise ratio is {figures['sqnr_db']:.1f} dB, below min_sqnr of {options.min_sqnr:g} dB"
+    else:
+        return
+    worst = sorted((layer["sqnr_db"], name) for name, layer in figures["layers"].items())[:WORST_LAYERS]
+    raise ToolgenError(
+        f"{path}: the quantised model's {problem}. The noisiest layers are "
+        f"{', '.join(f'{name} ({sqnr:.1f} dB)' for sqnr, name in worst)}. "
+        "Try other samples, another calibration method, keep_float or quantisation-aware training."
+    )
