@@ -38,7 +38,7 @@ def build_graph(path: Path, options: ExportOptions, progress: Progress = lambda 
         progress("exporting")
         exported = capture.export(source)
         with torch.inference_mode():  # here composite operators, such as linear, reach the tracer whole
-            with torch.backends.mkldnn.flags(enabled=False):
+            with torch.backends.mkldnn.flags(False, None, None, None):  # its fused LSTM would hide the gates
                 program = capture.trace(exported, source, options.keep_float)
             simplify(program)
             original.check_same(source, program, calibration)
