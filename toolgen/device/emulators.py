@@ -34,6 +34,9 @@ class EmulatorPort:
         self.name, self._line, self._child = name, line, child
         line.settimeout(POLL_SECONDS)
 
+    def fileno(self) -> int:
+        return self._line.fileno()
+
     def read(self) -> bytes:
         try:
             if data := self._line.recv(65536):
