@@ -77,6 +77,7 @@ class Copy(Rearrangement):
 
     walk: Walk
     shape: Shape
+    forced: bool = False  # made even where a view would do
 
     def result(self, x: Tensor) -> Form:
         return Form(self.shape, x.dtype)

@@ -1,0 +1,16 @@
+"""From a .pte to C: choose the kernels, plan the arena, render the sources."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from toolgen.codegen.options import Options, c_name, file_names
+
+__all__ = ["Options", "c_name", "file_names", "generate"]
+
+
+def generate(pte: Path, name: str, options: Options) -> dict[str, str]:
+    """The text of each of `file_names(name)`."""
+    from toolgen.codegen.render import render  # late, so that a build with nothing to do imports no NumPy
+
+    return render(Path(pte), name, options)

@@ -1,0 +1,66 @@
+"""One layer's C function: pointers to its operands, then what its kernel emits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from toolgen.codegen.unit import Unit
+from toolgen.ir import Array, Tensor
+from toolgen.ir.footprint import row_count
+from toolgen.kernels.c_text import c_type, plus
+from toolgen.kernels.kernel import Kernel
+from toolgen.plan import Plan
+
+
+class Layer:
+    """This is the kernel's Site."""
+
+    def __init__(self, kernel: Kernel, by_rows: bool, plan: Plan, unit: Unit, states: Mapping[Tensor, str]) -> None:
+        self.kernel, self.node, self.by_rows = kernel, kernel.node, by_rows
+        self._plan, self._unit, self._states = plan, unit, states
+        self._label = self.node.origin.layer or self.node.op.name
+        self.function = unit.unique("layer", self._label)
+        stored = len(unit.constants)
+        statements = kernel.emit(self)
+        declarations = "".join(self._declarations(set(re.findall(r"\w+", statements))))
+        unused = "(void)row;\n" if by_rows and not re.search(r"\brow\b", declarations + statements) else ""
+        self.body = declarations + unused + statements
+        self.weight_bytes = sum(constant.data.nbytes for constant in list(unit.constants.values())[stored:])
+
+    def kept_rows(self, index: int) -> int:
+        return self._rows(self.node.inputs[index])
+
+    def constant(self, label: str, data: Array) -> str:
+        return self._unit.constant(f"{self._label}_{label}", data)
+
+    def include(self, source: Path) -> None:
+        self._unit.include(source)
+
+    def routine(self, stem: str, parameters: str, body: str) -> str:
+        return self._unit.routine(stem, parameters, body)
+
+    def _rows(self, tensor: Tensor) -> int:
+        return self._plan.place(tensor).ring or row_count(tensor)
+
+    def _pointer(self, tensor: Tensor, qualifier: str) -> str:
+        place = self._plan.place(tensor)
+        if place.in_arena:
+            return f"({qualifier}{c_type(tensor.dtype)} *)(arena + {place.offset})"
+        base = self._states[place.root] if place.root.data is None else self.constant("operand", place.root.data)
+        return plus(base, place.offset // tensor.dtype.itemsize)
+
+    def _declarations(self, used: set[str]) -> list[str]:
+        node, lines = self.node, []
+        for index, tensor in enumerate(node.inputs):
+            if f"input{index}" in used:
+                lines.append(f"const {c_type(tensor.dtype)} *input{index} = {self._pointer(tensor, 'const ')};\n")
+        for index, tensor in enumerate(node.outputs):
+            pointer = self._pointer(tensor, "")
+            if self.by_rows and (kept := self._rows(tensor)) > 1:
+                pointer += f" + row{f' % {kept}' * (kept < row_count(tensor))} * {tensor.size // row_count(tensor)}"
+            lines.append(f"{c_type(tensor.dtype)} *output{index or ''} = {pointer};\n")
+        if "scratch" in used:
+            lines.append(f"void *scratch = arena + {self._plan.scratch[node].offset};\n")
+        return lines

@@ -1,0 +1,42 @@
+"""What the code generator is asked for, and the names of what it makes. Imports nothing heavy."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolgen.errors import ToolgenError
+
+KERNEL_SETS = ("helium", "cmsis-nn", "portable")
+
+
+@dataclass(frozen=True)
+class Options:
+    kernels: str = "helium"
+    isa: str = "mve"  # or "dsp", "scalar"
+    cmsis_nn: Path | None = None
+    strict: bool = False
+    weights_section: str = ".rodata.toolgen"
+    kernels_section: str = ".text.toolgen"
+
+    def __post_init__(self) -> None:
+        if self.kernels not in KERNEL_SETS:
+            raise ToolgenError(f"kernels={self.kernels} is unknown. Choose one of {', '.join(KERNEL_SETS)}.")
+        if self.kernels == "helium" and self.isa != "mve":
+            raise ToolgenError("kernels=helium needs a core with Helium. Use kernels=portable or kernels=cmsis-nn.")
+        for option, section in (("weights_section", self.weights_section), ("kernels_section", self.kernels_section)):
+            if not re.fullmatch(r"[A-Za-z_.][\w.]*", section, re.ASCII):
+                raise ToolgenError(f"{option}={section} is no section name. Use letters, digits, dots and underscores.")
+
+
+def c_name(stem: str) -> str:
+    """A C identifier for a file's stem or a layer's name."""
+    plain = "".join(char for char in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(char))
+    name = re.sub(r"\W+", "_", plain, flags=re.ASCII).strip("_")
+    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+
+
+def file_names(name: str) -> list[str]:
+    return [name + ending for ending in (".h", "_weights.h", "_kernels.h", ".c", "_helium.S", ".json")]

@@ -1,0 +1,95 @@
+"""The facts about a compiled model that reports and the linker need."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from toolgen.codegen.compilation import Compilation
+from toolgen.codegen.layer import Layer
+from toolgen.ir import Node, ops
+from toolgen.plan import Plan
+
+VERSION = 1
+PEAK_SHARE = 0.95  # a step this close to the largest one counts as setting the peak
+
+
+def describe_float_layer(node: Node) -> str:
+    where = f", {node.origin.source}" if node.origin.source else ""
+    return f"{node.origin.layer} ({node.op.name.removeprefix('float_')}{where})"
+
+
+def _live_bytes(plan: Plan) -> list[int]:
+    """For each step, the size of the union of its buffers."""
+    spans: list[list[tuple[int, int]]] = [[] for _ in plan.steps]
+    for buffer in plan.buffers:
+        for step in spans[max(buffer.first, 0) : buffer.last + 1]:
+            step.append((buffer.offset, buffer.offset + buffer.size))
+    totals = []
+    for step in spans:
+        total = reached = 0
+        for start, end in sorted(step):
+            total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+        totals.append(total)
+    return totals
+
+
+def summarise(
+    name: str, kernel_set: str, compilation: Compilation, steps: list[list[Layer]], weights: int
+) -> dict[str, Any]:
+    graph, plan, live = compilation.graph, compilation.plan, _live_bytes(compilation.plan)
+    float_layers = list(compilation.float_layers.values())[::-1]
+    names = [list(dict.fromkeys(layer.node.origin.layer for layer in step)) for step in steps]
+    peak = [layer for size, step in zip(live, names, strict=True) if size >= PEAK_SHARE * max(live) for layer in step]
+    return {
+        "version": VERSION,
+        "name": name,
+        "kernels": kernel_set,
+        "arena_bytes": plan.arena_bytes,
+        "plain_arena_bytes": plan.plain_arena_bytes,
+        "state_bytes": sum(state.tensor.nbytes for state in graph.states),
+        "weight_bytes": weights,
+        "stack_bytes": compilation.stack_bytes,
+        "macs": sum(node.macs for node in graph.nodes),
+        "float_ops": [node.origin.layer for node in float_layers],
+        "warnings": [
+            f"{describe_float_layer(node)} runs in float: it has no integer kernel"
+            for node in float_layers
+            if not node.origin.keep_float
+        ],
+        "stock_runtime": not any(isinstance(node.op, ops.Recurrent) for node in graph.nodes),
+        "steps": [
+            {
+                "name": " + ".join(layers),
+                "layers": layers,
+                "kernel": " + ".join(dict.fromkeys(layer.kernel.name for layer in step)),
+                "macs": sum(layer.node.macs for layer in step),
+                "weight_bytes": sum(layer.weight_bytes for layer in step),
+                "live_bytes": size,
+            }
+            for step, layers, size in zip(steps, names, live, strict=True)
+        ],
+        "layers": [
+            {
+                "name": layer.node.origin.layer,
+                "op": layer.node.op.name,
+                "source": layer.node.origin.source,
+                "kernel": layer.kernel.name,
+                "step": index,
+                "shape": list(layer.node.output.shape),
+                "macs": layer.node.macs,
+            }
+            for index, step in enumerate(steps)
+            for layer in step
+        ],
+        "buffers": [
+            {
+                "name": buffer.name,
+                "offset": buffer.offset,
+                "bytes": buffer.size,
+                "first": buffer.first,
+                "last": buffer.last,
+            }
+            for buffer in plan.buffers
+        ],
+        "peak_layers": list(dict.fromkeys(peak)),
+    }

@@ -1,0 +1,36 @@
+"""What a kernel tells the planner about its use of memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from toolgen.ir.tensor import Tensor
+
+
+def row_count(picture: Tensor) -> int:
+    """The rows of [N, H, W, C] are numbered through the whole batch."""
+    return math.prod(picture.shape[:2])
+
+
+def row_bytes(picture: Tensor) -> int:
+    return picture.nbytes // row_count(picture)
+
+
+@dataclass(frozen=True)
+class RowAccess:
+    """The kernel can make its output a row at a time, in order."""
+
+    reads: tuple[range, ...]  # for each output row, the input rows that its call reads
+    inputs: tuple[int, ...] = (0,)  # the inputs that are read so; any others are read whole
+    buffered: bool = False  # a call has finished reading before it starts to write
+
+
+@dataclass(frozen=True)
+class Footprint:
+    scratch: int = 0  # bytes, kept between the rows
+    over_read: int = 0  # bytes past the end of an operand that may be loaded, and then play no part
+    rows: RowAccess | None = None
+    whole: bool = True  # can make all its output in one call
+    # In such a call the output may overlap these inputs, if it starts at least so many bytes lower.
+    leads: dict[int, int] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Calls into the user's own copy of Arm's CMSIS-NN."""

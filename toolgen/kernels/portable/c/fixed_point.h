@@ -1,0 +1,32 @@
+/* a * b / 2^31 to nearest, ties up. */
+static inline int32_t high_product(int32_t a, int32_t b)
+{
+    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+}
+
+/* value / 2^count to nearest, ties away from zero, for a count of up to 31. */
+static inline int32_t shift_right(int32_t value, int count)
+{
+    const uint32_t magnitude = value < 0 ? 0u - (uint32_t)value : (uint32_t)value;
+    const uint32_t rounded = (magnitude + (1u << count >> 1)) >> count;
+    return (int32_t)(value < 0 ? 0u - rounded : rounded);
+}
+
+/* value * multiplier / 2^31 * 2^shift */
+static inline int32_t rescale(int32_t value, int32_t multiplier, int shift)
+{
+    if (shift >= 0) {
+        return high_product((int32_t)((uint32_t)value << shift), multiplier);
+    }
+    return shift_right(high_product(value, multiplier), -shift);
+}
+
+static inline int32_t clamp(int32_t value, int32_t low, int32_t high)
+{
+    return value < low ? low : value > high ? high : value;
+}
+
+static inline int8_t to_int8(int32_t steps, int32_t zero_point, int32_t low, int32_t high)
+{
+    return (int8_t)(clamp(steps, low - zero_point, high - zero_point) + zero_point);
+}

@@ -1,0 +1,49 @@
+"""LSTM and GRU, as a loop over time."""
+
+from __future__ import annotations
+
+from toolgen.ir import Array, ops
+from toolgen.ir.footprint import Footprint
+from toolgen.ir.ops.recurrent import SIGMOID
+from toolgen.ir.tensor import INT8
+from toolgen.kernels.c_text import define
+from toolgen.kernels.kernel import Kernel, Site
+from toolgen.kernels.portable.sources import C
+
+
+class Recurrent(Kernel[ops.Recurrent]):
+    serves = ops.Recurrent
+    family, source, products = "portable", C / "products.h", ("products_s8", "products_s16")
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{self.family}_{self.op.cell}_s16"
+
+    def footprint(self) -> Footprint:
+        return Footprint(scratch=2 * 4 * len(self.op.from_input.weights))
+
+    def pack(self, weights: Array) -> Array:
+        return weights
+
+    def emit(self, site: Site) -> str:
+        op, (steps, batch, depth) = self.op, self.x.shape
+        site.include(C / "recurrent.h")
+        site.include(self.source)
+
+        def projection(label: str, side: ops.Projection) -> dict[str, str]:
+            arrays = {"weights": self.pack(side.weights), "multipliers": side.multipliers, "bias": side.bias}
+            arrays["shifts"] = side.shifts.astype(INT8)
+            return {field: site.constant(f"{label}_{field}", data) for field, data in arrays.items()}
+
+        structure = define(
+            "struct recurrent", "layer", from_input=projection("input", op.from_input),
+            from_hidden=projection("hidden", op.from_hidden), sigmoid=site.constant("sigmoid", SIGMOID),
+            input_products=self.products[0], hidden_products=self.products[1], steps=steps, batch=batch, depth=depth,
+            width=self.y.shape[2], reverse=op.reverse, hidden_bits=op.hidden_bits, cell_bits=op.cell_bits,
+            multiplier=op.requant.factor[0], shift=op.requant.factor[1], zero_point=op.requant.zero_point,
+            low=op.requant.low, high=op.requant.high,
+        )  # fmt: skip
+        state = enumerate(self.node.inputs[1:], start=1)
+        copies = "".join(f"memcpy(output{index}, input{index}, {part.nbytes});\n" for index, part in state)
+        cell = "output2" if op.cell == "lstm" else "NULL"
+        return f"{structure}{copies}recurrent_s16(&layer, input0, output, output1, {cell}, scratch);"

@@ -1,0 +1,76 @@
+"""The plan: the steps in order, and where every tensor and scratch buffer lies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from toolgen.ir import Graph, Node, Tensor
+from toolgen.ir.footprint import Footprint, row_bytes
+from toolgen.plan.arena import ALIGNMENT, Buffer, aligned, allocate
+from toolgen.plan.fusion import Liveness, choose_steps
+from toolgen.plan.steps import Step
+from toolgen.plan.views import Views, is_view
+
+
+@dataclass(frozen=True)
+class Place:
+    root: Tensor
+    offset: int  # into the arena, or else into the root, which is then a constant or state
+    in_arena: bool
+    ring: int | None = None  # only so many rows exist; row r is at r modulo this
+
+
+@dataclass
+class Plan:
+    steps: list[Step]
+    views: Views
+    tensors: dict[Tensor, Buffer] = field(default_factory=dict)
+    scratch: dict[Node, Buffer] = field(default_factory=dict)
+    rings: dict[Tensor, int] = field(default_factory=dict)
+    over_read: int = 0
+    arena_bytes: int = 0
+    plain_arena_bytes: int = 0  # with no overlap and no interleaving
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [*self.tensors.values(), *self.scratch.values()]
+
+    def place(self, tensor: Tensor) -> Place:
+        root, offset = self.views.home(tensor)
+        if root in self.tensors:
+            return Place(root, self.tensors[root].offset + offset, True, self.rings.get(root))
+        return Place(root, offset, False)
+
+
+def make_plan(graph: Graph, footprints: Mapping[Node, Footprint]) -> Plan:
+    """`footprints` has an entry for each node that is not a view."""
+    views, nodes = Views(graph), [node for node in graph.nodes if not is_view(node)]
+    live = Liveness(graph, nodes, views)
+    plain = _lay_out(graph, [Step((node,)) for node in nodes], footprints, views, live)
+    plan = _lay_out(graph, choose_steps(nodes, footprints, views, live), footprints, views, live)
+    plan.plain_arena_bytes = plain.arena_bytes
+    return plan
+
+
+def _lay_out(
+    graph: Graph, steps: list[Step], footprints: Mapping[Node, Footprint], views: Views, live: Liveness
+) -> Plan:
+    plan = Plan(steps, views)
+    step_at = {-1: -1} | dict(enumerate([*(index for index, step in enumerate(steps) for _ in step.nodes), len(steps)]))
+    for index, port in enumerate(graph.inputs):
+        plan.tensors[port.tensor] = Buffer(f"input{index}", port.tensor.nbytes, -1, step_at[live.last[port.tensor]])
+    for index, step in enumerate(steps):
+        plan.rings |= step.rings
+        for node in step.nodes:
+            for tensor in node.outputs:
+                size = step.rings[tensor] * row_bytes(tensor) if tensor in step.rings else tensor.nbytes
+                plan.tensors[tensor] = Buffer(node.origin.layer, size, index, step_at[live.last[tensor]])
+            if size := footprints[node].scratch:
+                plan.scratch[node] = Buffer(f"{node.origin.layer} (scratch)", size, index, index)
+        for root, lead in step.leads.items():
+            if root in plan.tensors and plan.tensors[root].last == index and lead < step.output.nbytes:
+                plan.tensors[step.output].leads[plan.tensors[root]] = lead
+    plan.over_read = max((footprint.over_read for footprint in footprints.values()), default=0)
+    plan.arena_bytes = max(aligned(allocate(plan.buffers) + plan.over_read), ALIGNMENT)
+    return plan

@@ -1,0 +1,151 @@
+"""Rewrites that save time or memory and change no byte of the result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from toolgen.ir import Array, Graph, Node, Origin, Tensor, ops
+from toolgen.ir.decompose import transposed_as_conv, turn_line
+from toolgen.ir.rewrite import Rewriter, fold_constants, rewrite
+from toolgen.ir.strides import Walk, broadcast_strides
+from toolgen.ir.tensor import INT8
+from toolgen.plan.views import Views
+
+
+def optimise(graph: Graph) -> Graph:
+    graph = rewrite(graph, fold_constants, _transposed_conv, _column_conv, _empty_pad, _merge_tables)
+    graph = rewrite(graph, _collapse_rearrangements)
+    graph = rewrite(graph, _pad_into_window, _order_into_weights, _expand_into_broadcast, _operands_into_matmul)
+    graph = rewrite(graph, _result_into_matmul, _collapse_rearrangements)
+    return _with_results_in_arena(graph)
+
+
+def _transposed_conv(rewriter: Rewriter, node: Node) -> Tensor | None:
+    return transposed_as_conv(rewriter, node.op, *node.inputs) if isinstance(node.op, ops.TransposedConv) else None
+
+
+def _column_conv(rewriter: Rewriter, node: Node) -> Tensor | None:
+    """Kernels work along rows, so a single column is turned into one."""
+    if isinstance(op := node.op, ops.Conv) and node.inputs[0].shape[2] == node.output.shape[2] == 1:
+        return turn_line(rewriter, op, *node.inputs) if op.window.kernel[1] == 1 else None
+    return None
+
+
+def _empty_pad(_: Rewriter, node: Node) -> Tensor | None:
+    return node.inputs[0] if isinstance(node.op, ops.Pad) and node.output.size == node.inputs[0].size else None
+
+
+def _merge_tables(rewriter: Rewriter, node: Node) -> Tensor | None:
+    if isinstance(node.op, ops.Table) and (found := rewriter.made_by(node.inputs[0], ops.Table)):
+        return rewriter.add(ops.Table(node.op.compute(found[0].entries)), *found[1].inputs)
+    return None
+
+
+def _source(rewriter: Rewriter, x: Tensor) -> tuple[Tensor, Array]:
+    """The tensor that x is a copy of, if any, and where in it each element of x lies."""
+    if found := rewriter.made_by(x, ops.Copy):
+        return found[1].inputs[0], found[0].walk.indices.reshape(x.shape)
+    return x, np.arange(x.size).reshape(x.shape)
+
+
+def _collapse_rearrangements(rewriter: Rewriter, node: Node) -> Tensor | None:
+    if not isinstance(op := node.op, ops.Rearrangement):
+        return None
+    x, y = node.inputs[0], node.output
+    source, positions = _source(rewriter, x)
+    walk = Walk.through(op.compute(positions))
+    earlier = rewriter.made_by(x, ops.Copy)
+    repeats_work = earlier and not earlier[0].walk.contiguous and not rewriter.used_once(x) and y.size >= x.size
+    if walk is None or (repeats_work and not walk.contiguous):
+        source, walk = x, Walk.through(op.compute(np.arange(x.size).reshape(x.shape)))
+    assert walk, "one rearrangement is always a walk"
+    return source if walk.contiguous and source.shape == y.shape else rewriter.add(ops.Copy(walk, y.shape), source)
+
+
+def _pad_into_window(rewriter: Rewriter, node: Node) -> Tensor | None:
+    if not isinstance(op := node.op, ops.Conv | ops.MaxPool) or node.output.dtype != INT8:
+        return None
+    if not (found := rewriter.made_by(node.inputs[0], ops.Pad)):
+        return None
+    pad, window, x = found[0], op.window, found[1].inputs[0]
+    neutral = op.input_zero_point if isinstance(op, ops.Conv) else -128
+    if pad.value != neutral or any(pad.before[::3] + pad.after[::3]):
+        return None
+    before = window.before[0] + pad.before[1], window.before[1] + pad.before[2]
+    after = window.after[0] + pad.after[1], window.after[1] + pad.after[2]
+    if any(max(before[axis], after[axis]) >= window.span[axis] for axis in (0, 1)):
+        return None
+    return rewriter.add(replace(op, window=replace(window, before=before, after=after)), x)
+
+
+def _order_into_weights(rewriter: Rewriter, node: Node) -> Tensor | None:
+    """A linear layer takes its inputs in any order, as when a picture is flattened."""
+    op, x = node.op, node.inputs[0]
+    if not isinstance(op, ops.Linear | ops.Conv) or not rewriter.made_by(x, ops.Copy):
+        return None
+    source, positions = _source(rewriter, x)
+    positions, depth = positions.reshape(-1, x.shape[-1]), x.shape[-1]
+    order = np.argsort(positions[0])
+    if op.weights.shape[-1] != depth or not np.array_equal(positions[:, order].ravel(), np.arange(source.size)):
+        return None
+    return rewriter.add(replace(op, weights=op.weights[..., order]), rewriter.reshape(source, x.shape))
+
+
+def _expand_into_broadcast(rewriter: Rewriter, node: Node) -> Tensor | None:
+    if not isinstance(node.op, ops.Add | ops.Mul) or node.inputs[0].size != node.inputs[1].size:
+        return None
+    for side, x in enumerate(node.inputs):
+        if x.size == node.output.size and (found := rewriter.made_by(x, ops.Copy)):
+            walk, source = found[0].walk, found[1].inputs[0]
+            shape = tuple(count if stride else 1 for count, stride in zip(walk.counts, walk.strides, strict=True))
+            if 0 in walk.strides and walk.strides == broadcast_strides(shape, walk.counts):
+                small = rewriter.add(ops.Copy(Walk(walk.start, (int(np.prod(shape)),), (1,)), shape), source)
+                other = rewriter.reshape(node.inputs[1 - side], walk.counts)
+                operands = (other, small) if side else (small, other)
+                return rewriter.reshape(rewriter.add(node.op, *operands), node.output.shape)
+    return None
+
+
+def _operands_into_matmul(rewriter: Rewriter, node: Node) -> Tensor | None:
+    """Heads are read where the projection left them."""
+    if not isinstance(op := node.op, ops.MatMul):
+        return None
+    operands, placement = list(node.inputs), list(op.rows(*(x.shape for x in node.inputs)))
+    for side, x in enumerate(node.inputs):
+        source, positions = _source(rewriter, x)
+        if rows := ops.Rows.of(positions):
+            operands[side], placement[side] = source, rows
+    return rewriter.add(replace(op, placement=(placement[0], placement[1], placement[2])), *operands)
+
+
+def _result_into_matmul(rewriter: Rewriter, node: Node) -> Tensor | None:
+    """Heads are written where the next projection wants them."""
+    x = node.inputs[0]
+    if not isinstance(node.op, ops.Copy) or not rewriter.used_once(x) or not (found := rewriter.made_by(x, ops.MatMul)):
+        return None
+    op, product, sources = found[0], found[1], node.op.walk.indices
+    if not op.placement or not np.array_equal(np.sort(sources), np.arange(x.size)):
+        return None
+    if not (rows := ops.Rows.of(np.argsort(sources)[op.placement[2].indices])):
+        return None
+    rewriter.origin = product.origin
+    y = rewriter.add(replace(op, placement=(*op.placement[:2], rows)), *product.inputs)
+    return rewriter.reshape(y, node.output.shape)
+
+
+def _with_results_in_arena(graph: Graph) -> Graph:
+    """Outputs must lie in the arena. So must a state's next value, since the old one may still be needed."""
+    graph = rewrite(graph, _collapse_rearrangements)
+    views, states = Views(graph), {state.tensor for state in graph.states}
+
+    def in_arena(tensor: Tensor) -> Tensor:
+        root = views.root(tensor)
+        if root.data is None and root not in states:
+            return tensor
+        return graph.add(ops.Copy(Walk(0, (tensor.size,), (1,)), tensor.shape, True), tensor, origin=Origin("result"))
+
+    graph.outputs = [replace(port, tensor=in_arena(port.tensor)) for port in graph.outputs]
+    graph.states = [replace(state, update=in_arena(state.update)) for state in graph.states]
+    return graph
