@@ -3,7 +3,7 @@
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,13 +11,13 @@ from toolgen.errors import ToolgenError
 
 
 @contextmanager
-def locked(path: Path, what: str, wait: float, say: Callable[[str], None] = print) -> Iterator[None]:
+def locked(path: Path, what: str, wait: float) -> Iterator[None]:
     deadline, waiting = time.monotonic() + wait, False
     while (descriptor := _try_lock(path)) is None:
         if time.monotonic() >= deadline:
             raise ToolgenError(f"{what} is in use by another job (lock {path}); gave up after {wait:g} s")
         if not waiting:
-            say(f"waiting for another job to finish with {what}")
+            print(f"waiting for another job to finish with {what}", flush=True)
         waiting = True
         time.sleep(0.05)
     try:

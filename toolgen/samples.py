@@ -37,7 +37,7 @@ class Calls:
     inputs: list[np.ndarray]
     float_outputs: list[np.ndarray] = field(default_factory=list)
     resets: np.ndarray | None = None  # bool: the state is reset before this call
-    labels: np.ndarray | None = None  # the class, or NO_LABEL for a call in the middle of a stream
+    labels: np.ndarray | None = None  # [calls] or [calls, batch]; NO_LABEL in the middle of a stream
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -53,8 +53,10 @@ class Samples:
     accuracy: dict[str, Any] = field(default_factory=dict)
 
 
-def path_beside(pte: Path) -> Path:
-    return pte.with_suffix(".samples.npz")
+def classes(outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The class that each label is to be compared with. An integer output is taken to be the class itself."""
+    scores = outputs.reshape(*labels.shape, -1)
+    return scores[..., 0] if scores.shape[-1] == 1 and scores.dtype.kind != "f" else scores.argmax(-1)
 
 
 def write(path: Path, samples: Samples) -> None:

@@ -110,7 +110,7 @@ def cached_objects(board, sources, flags, suffix):
     contents = [digest(path) for path in (*sources, *headers, Path(Toolchain(board.cpu).compiler))]
     folder = OBJECT_CACHE / digest_of([config, board.cpu.name, COMMON_FLAGS, flags, contents])[:24]
     if not (folder / "done").exists():
-        with locked(folder / "lock", "the object cache", 600, say=lambda _: None):
+        with locked(folder / "lock", "the object cache", 600):
             if not (folder / "done").exists():
                 (folder / "board_config.h").write_text(config)
                 for source in sources:

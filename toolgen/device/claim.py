@@ -26,5 +26,5 @@ def claimed(board: Board, connection: Connection, flashing: bool) -> Iterator[No
         resources.add(f"the flasher of {connection.flash.probe or board.folder.name}")
     with ExitStack() as stack:
         for resource in sorted(resources):
-            stack.enter_context(locked(lock_file(resource), resource, connection.wait, lambda s: print(s, flush=True)))
+            stack.enter_context(locked(lock_file(resource), resource, connection.wait))
         yield

@@ -1,8 +1,6 @@
 """GDB on the image: in QEMU, stopped at reset, or on a board through its probe."""
 
 import subprocess
-import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,8 +29,7 @@ def debug(image: Path, board: Board, connection: Connection) -> None:
     command = [str(gdb), "-q", str(image), *(word for line in setup for word in ("-ex", line))]
     if board.qemu and not connection.port and not connection.flash.flasher:
         with start_qemu(board, image, ["-S", "-gdb", f"tcp:127.0.0.1:{port}"]) as console:
-            threading.Thread(target=_echo, args=[console], daemon=True).start()
-            subprocess.run(command)
+            _show_console_during(command, console)
         return
     name = flash.choose(board, connection, _SERVERS)
     if name not in _SERVERS:
@@ -44,8 +41,7 @@ def debug(image: Path, board: Board, connection: Connection) -> None:
             raise ToolgenError(f"{Path(server[0]).name} failed{child.last_words()}")
 
 
-def _echo(console: Port) -> None:
-    with suppress(ToolgenError):
-        while True:
-            sys.stdout.write(console.read().decode(errors="replace"))
-            sys.stdout.flush()
+def _show_console_during(command: list[str], console: Port) -> None:
+    with subprocess.Popen(command) as gdb, suppress(ToolgenError):  # GDB's `kill` ends the emulator first
+        while gdb.poll() is None:
+            print(console.read().decode(errors="replace"), end="", flush=True)

@@ -1,5 +1,6 @@
 """Turn the firmware's fault report into a cause, a function and a source line."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,4 +55,4 @@ def _locate(address: int, image: Path | None) -> str:
         return f"{max(address, 0):#010x}"
     command = [gnu_tool("addr2line"), "--functions", "--demangle", "-e", str(image), hex(address)]
     function, line = run_tool(command, "finding the source line").splitlines()[:2]
-    return f"{function} at {line.split(' (discriminator')[0]} ({address:#010x})"
+    return f"{function} at {os.path.normpath(line.split(' (discriminator')[0])} ({address:#010x})"

@@ -23,7 +23,8 @@ class Reads:
         self._read = {path.resolve() for path in (source, data) if path}
         self._written: set[Path] = set()
         self._watching = True
-        libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+        archives = (entry for entry in sys.path if entry.endswith(".zip"))  # Python lists one that need not exist
+        libraries = [sysconfig.get_path("stdlib"), *archives, *site.getsitepackages(), site.getusersitepackages()]
         system = ["/proc", "/sys", "/dev/null", "/dev/urandom", "/etc", "/usr/lib", str(Path(__file__).parents[1])]
         self._foreign = [Path(folder).resolve() for folder in (*libraries, *system)]
         sys.addaudithook(self._audit)

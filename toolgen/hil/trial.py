@@ -91,7 +91,7 @@ class Trial:
         measured = {"sqnr_db": round(10 * math.log10(signal / noise), 2)} if signal and noise else {}
         if known.labels is not None and (scored := known.labels[:count] != samples.NO_LABEL).any():
             for key, arrays in (("top1", ours), ("top1_float", floats)):
-                guesses = arrays[0].reshape(count, -1).argmax(axis=1)
+                guesses = samples.classes(arrays[0], known.labels[:count])
                 measured[key] = float((guesses == known.labels[:count])[scored].mean())
             measured["labelled"] = int(scored.sum())
         return measured

@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import pickle
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -9,19 +10,51 @@ import SCons.SConsign
 from SCons.Environment import Base as Environment
 from SCons.Script import GetOption
 
+from toolgen.errors import ToolgenError
 from toolgen.files import write_atomically
 from toolgen.lock import locked
 
 from .settings import board_of, option
 
 _held = ExitStack()
-_claimed: list[Path] = []
+
+
+class _Signatures(dict[str, bytes]):
+    """SCons's record of what is up to date, in place of its own database.
+
+    The file is removed for the length of a build. After a kill or on a full disk, old signatures would otherwise
+    vouch for files that have since been rebuilt with other options.
+    """
+
+    path: Path | None = None
+
+    def take(self, path: Path) -> None:
+        self.path = path
+        with suppress(OSError, pickle.PickleError, EOFError):
+            saved = path.read_bytes()
+            path.unlink()
+            self.update(pickle.loads(saved))
+
+    def put_back(self) -> None:
+        if self and self.path:
+            with suppress(ToolgenError):
+                write_atomically(self.path, pickle.dumps(dict(self)))
+
+    def open(self, name: str, mode: str) -> "_Signatures":
+        return self
+
+
+_signatures = _Signatures()
 
 
 def build_folder(env: Environment) -> Path:
     folder = option(env, "build_dir")
-    if not _claimed and not GetOption("help"):
-        _claim(env, folder)
+    if not _signatures.path and not GetOption("help"):
+        _held.enter_context(locked(folder / ".lock", str(folder), math.inf))
+        _signatures.take(folder / ".sconsign")
+        _held.callback(_signatures.put_back)
+        atexit.register(release)
+        env.SConsignFile(".sconsign", _signatures)
     if cache := option(env, "cache_dir"):
         env.CacheDir(str(cache))
     return folder
@@ -32,23 +65,7 @@ def board_folder(env: Environment) -> Path:
 
 
 def release() -> None:
-    """Save what SCons knows and let the next build in."""
-    with _held, suppress(OSError):  # on a full disk the mark stays
-        if _claimed:
-            unfinished = _claimed.pop()
-            SCons.SConsign.write()
-            SCons.SConsign.Reset()
-            unfinished.unlink()
-
-
-def _claim(env: Environment, folder: Path) -> None:
-    _held.enter_context(locked(folder / ".lock", str(folder), math.inf, lambda text: print(text, flush=True)))
-    atexit.register(release)
-    # SCons saves signatures only as it exits, so after a kill the old ones would vouch for new files.
-    unfinished = folder / ".unfinished"
-    if unfinished.exists():
-        print("the last build here did not finish; building everything again")
-        (folder / ".sconsign.dblite").unlink(missing_ok=True)
-    write_atomically(unfinished, "")
-    _claimed.append(unfinished)
-    env.SConsignFile(str(folder / ".sconsign").replace("$", "$$"))
+    """Save the signatures and let the next build in."""
+    SCons.SConsign.write()
+    SCons.SConsign.Reset()
+    _held.close()

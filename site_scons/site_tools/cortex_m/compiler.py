@@ -42,14 +42,16 @@ def _driver(env: Environment) -> list[str]:
 
 def _includes(target: Any, source: Any, env: Environment, for_signature: bool) -> list[Literal]:
     """As SCons's own, but safe from the shell whatever the folders are called."""
-    return [Literal(f"-I{folder}") for folder in FindPathDirs("CPPPATH")(env, target[0].cwd, target, source)]
+    folders = FindPathDirs("CPPPATH")(env, target[0].cwd, target, source)
+    return [Literal(f"-I{folder.name if for_signature else folder.abspath}") for folder in folders]
 
 
 def _neutral_paths(env: Environment) -> list[str]:
     """Keep the places of the project, of toolgen and of the build folder out of the debug information."""
     names = {resource("firmware"): "firmware", resource("boards"): "boards", option(env, "build_dir"): "build"}
-    moved = {env.fs.Dir(str(folder)).path: name for folder, name in names.items()}
-    return [f"-ffile-prefix-map={os.getcwd()}=.", *(f"-ffile-prefix-map={a}/={b}/" for a, b in moved.items() if a != b)]
+    maps = [f"{os.getcwd()}=.", *(f"{folder}/={name}/" for folder, name in names.items())]
+    # Not -ffile-prefix-map, which GCC 12 does not pass on to the assembler.
+    return [f"-f{kind}-prefix-map={mapping}" for kind in ("macro", "debug") for mapping in maps]
 
 
 def generate(env: Environment) -> None:
@@ -72,3 +74,6 @@ def generate(env: Environment) -> None:
         ASPPCOMSTR="assemble $SOURCE",
         _CPPINCFLAGS=_includes,
     )
+    # Relative for one build folder and absolute for another, paths would leave different debug information.
+    for command in ("CCCOM", "CXXCOM", "ASCOM", "ASPPCOM"):
+        env[command] = env[command].replace("$SOURCES", "${SOURCE.abspath}")

@@ -13,8 +13,8 @@ from toolgen.errors import ToolgenError
 
 from . import build_folder
 from .actions import action, method, path_of
-from .settings import board_of, option, options
 from .pte import source_node
+from .settings import board_of, option, options
 
 _flashes: list[Any] = []
 

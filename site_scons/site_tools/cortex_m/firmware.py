@@ -16,8 +16,8 @@ from .build_folder import board_folder
 from .compiler import compile_command, toolchain_of
 from .model_sources import Model
 from .objects import Objects
-from .settings import board_of, option, options
 from .pte import source_node
+from .settings import board_of, option, options
 
 
 def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any:

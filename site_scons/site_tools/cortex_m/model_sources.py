@@ -7,13 +7,12 @@ from typing import Any
 from SCons.Environment import Base as Environment
 
 from toolgen.codegen.options import Options, file_names
-from toolgen.errors import ToolgenError
 from toolgen.files import code_digest, write_atomically
 
 from .actions import method, path_of, step
 from .build_folder import board_folder
-from .settings import board_of, option, options
 from .pte import pte
+from .settings import board_of, option, options
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,6 @@ def model_sources(env: Environment, source: Any, **overrides: Any) -> Any:
 def _codegen_options(env: Environment) -> tuple[Options, Any]:
     board, kernels, tree = board_of(env), option(env, "kernels"), option(env, "cmsis_nn")
     kernels = kernels or ("cmsis-nn" if tree else "helium" if board.cpu.isa == "mve" else "portable")
-    if kernels == "helium" and board.cpu.isa != "mve":
-        raise ToolgenError(
-            f"kernels=helium: the {board.cpu.name} of {board.name} has no Helium. Use portable or cmsis-nn."
-        )
     library = None
     if kernels == "cmsis-nn":
         from toolgen.kernels.cmsis_nn.library import find

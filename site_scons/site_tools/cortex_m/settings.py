@@ -14,6 +14,7 @@ from SCons.Node.FS import get_default_fs
 from SCons.Script import ARGUMENTS, Help
 
 from toolgen import board as boards
+from toolgen.codegen.options import KERNEL_SETS
 from toolgen.errors import ToolgenError
 from toolgen.export import CALIBRATIONS
 from toolgen.image.toolchain import TOOLCHAINS
@@ -70,12 +71,6 @@ def _share(value: Any) -> float:
     return number / 100 if number > 1 or str(value).endswith("%") else number
 
 
-def _section(value: Any) -> str:
-    if not re.fullmatch(r"[\w.]+", str(value), re.ASCII):
-        raise ValueError("a section name of letters, digits, dots and underscores")
-    return str(value)
-
-
 def _path(value: Any) -> Path:
     """Relative to the SConstruct."""
     typed = os.path.expanduser(getattr(value, "abspath", value))
@@ -93,7 +88,7 @@ OPTIONS = {
     "board": Option(str, f"{', '.join(boards.bundled_boards())}, or the path of a board folder", "corstone300"),
     "core": Option(str, "which core of the board: hp or he on the E8"),
     "model": Option(_list(_path), "a .py, .pt2 or .pte; several, with commas", ()),
-    "kernels": Option(_choice("helium", "cmsis-nn", "portable"), "helium (where the core has it), cmsis-nn, portable"),
+    "kernels": Option(_choice(*KERNEL_SETS), "helium (where the core has it), cmsis-nn, portable"),
     "cmsis_nn": Option(_path, "your CMSIS-NN source tree or pack; implies kernels=cmsis-nn"),
     "cmsis_core": Option(_path, "CMSIS-Core, which only CMSIS-NN 4.0 needs"),
     "build_dir": Option(_path, "where results go", "build"),
@@ -109,8 +104,8 @@ OPTIONS = {
     "arena_in": Option(str, "the memory for the arena; default: the fastest that holds it"),
     "weights_in": Option(str, "likewise for the weights"),
     "kernels_in": Option(str, "likewise for the kernels' code"),
-    "weights_section": Option(_section, "the weights' linker section", ".rodata.toolgen"),
-    "kernels_section": Option(_section, "the kernels' linker section", ".text.toolgen"),
+    "weights_section": Option(str, "the weights' linker section", ".rodata.toolgen"),
+    "kernels_section": Option(str, "the kernels' linker section", ".text.toolgen"),
     "image_address": Option(parse_size, "where the image starts in the boot memory"),
     "reserve": Option(_list(parse_range), "regions to leave alone, as ADDRESS+SIZE, with commas", ()),
     "stack_bytes": Option(parse_size, "the size of the stack", 8192),

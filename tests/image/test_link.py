@@ -1,0 +1,58 @@
+import re
+
+import numpy as np
+import pytest
+
+from tests.support import small_models
+from tests.support.project import report, shared_image
+from tests.support.target import build_image, run_on_target
+from toolgen import board as boards
+from toolgen import ir, pte
+from toolgen.errors import ToolgenError
+from toolgen.image.elf import Elf
+from toolgen.image.options import LinkOptions
+from toolgen.values import parse_range
+
+
+@pytest.mark.parametrize(
+    ("board", "memories"),
+    [
+        (boards.load("corstone300"), {"weights": "sram", "arena": "ddr", "kernels": "bram"}),
+        (boards.load("corstone300", reserve=[parse_range("0x10000000+32K"), parse_range("0x30000000+4K")]), {}),
+        (boards.load("mps2_an386", image_address=0x8000), {"weights": "ram", "kernels": "ram"}),
+        (boards.load("mps2_an505"), {"weights": "psram"}),
+    ],
+)
+def test_an_image_runs_wherever_it_is_put(tmp_path, board, memories):
+    model, sample = small_models.linear(), [np.arange(-60, 60, 5, dtype=np.int8).reshape(1, 24)]
+    options = {"board": board, "kernels": "portable", "link_options": LinkOptions(memories), "folder": tmp_path}
+    ((output,),) = run_on_target(model, [sample], interrupts=True, **options)
+    assert output.tolist() == ir.Reference(pte.read(tmp_path / "model.pte")).run(sample)[0].tolist()
+    elf = Elf(tmp_path / "firmware.elf")
+    for name, span in elf.sections().items():
+        memory = board.memory_at(span.start)
+        assert not span or (span.start in memory.usable and memory.name == memories.get(name[1:], memory.name))
+    assert elf.address == board.boot.usable.start
+
+
+def test_the_report_agrees_with_the_map_and_the_binary():
+    image = shared_image()
+    facts, text = report(image)["image"], image.with_suffix(".map").read_text()
+    sizes = re.findall(r"(?m)^\.(?:stack|arena|bss|data) +0x\w+ +(0x\w+)", text)
+    assert facts["ram_bytes"] == sum(int(size, 16) for size in sizes)
+    assert facts["flash_bytes"] == image.with_suffix(".bin").stat().st_size
+    assert facts["ram_bytes"] <= report(image)["models"]["dense"]["arena_bytes"] + (16 << 10)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_flash": 30_000}, r"more than max_flash=30000(.|\n)*of weights in model: dense"),
+        ({"max_ram": 8192}, r"bytes of RAM, [\d,]+ more than max_ram=8192(.|\n)*stack_bytes="),
+        ({"stack_bytes": 256}, "stack_bytes=256 is too small"),
+    ],
+)
+def test_a_budget_fails_the_link_and_leaves_no_image(tmp_path, options, message):
+    with pytest.raises(ToolgenError, match=message):
+        build_image(small_models.linear(200, 200), tmp_path, link_options=LinkOptions(**options))
+    assert not (tmp_path / "firmware.elf").exists()

@@ -1,0 +1,53 @@
+"""The set-up script, with stand-ins for Python and the package manager."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.project import ROOT
+
+PYTHON = """#!/bin/sh
+case "$*" in
+"-m venv"*) mkdir -p .venv/bin && cp "$0" .venv/bin/python && echo "$(pwd -P)/.venv" >.venv/bin/pip && echo made ;;
+"-m pip install"*) echo "$*"; [ -z "${PIP_DIES:-}" ] || kill -9 $$ ;;
+"-m SCons"*) echo "$*" ;;
+esac
+"""
+
+
+@pytest.fixture
+def sconsw(tmp_path):
+    root, tools = tmp_path / "my clone", tmp_path / "bin"
+    root.mkdir()
+    tools.mkdir()
+    for name in ("sconsw", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, root)
+    for name in ("cat", "cksum", "cp", "dirname", "env", "grep", "mkdir", "rm", "arm-none-eabi-gcc"):
+        (tools / name).symlink_to(shutil.which(name))
+
+    def run(*words, programs=(), **env):
+        for name, text in {"python3": PYTHON, "id": "#!/bin/sh\necho 0", **dict(programs)}.items():
+            (tools / name).write_text(text)
+            (tools / name).chmod(0o755)
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        done = subprocess.run([root / "sconsw", *words], env={"PATH": str(tools), **env}, **streams)
+        return done.returncode, done.stdout
+
+    return run
+
+
+def test_it_sets_up_once_and_recovers_from_an_interruption(sconsw):
+    status, printed = sconsw("run", programs={"qemu-system-arm": ""}, PIP_DIES="1")
+    assert status and "made" in printed and "-m SCons" not in printed
+    status, printed = sconsw("run")
+    assert not status and "--ignore-installed -c constraints.txt -e ." in printed and "made" not in printed
+    assert sconsw("run", "board=alif_e8") == (0, "-m SCons run board=alif_e8\n")
+
+
+def test_it_installs_missing_tools_or_says_how(sconsw):
+    status, printed = sconsw()
+    assert status and "sudo dnf install qemu-system-arm" in printed and "brew install qemu" in printed
+    status, printed = sconsw(programs={"apt-get": '#!/bin/sh\necho "apt-get $*"', "dpkg": "#!/bin/sh"})
+    assert not status
+    assert printed.index("installing missing system packages: qemu-system-arm") < printed.index("apt-get install -y")
