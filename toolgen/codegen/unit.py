@@ -32,7 +32,7 @@ class Unit:
     def __init__(self, model: str) -> None:
         self.model = model
         self.constants: dict[tuple[str, bytes], Constant] = {}
-        self.routines: dict[str, Routine] = {}
+        self.routines: dict[tuple[str, str], Routine] = {}
         self.sources: dict[Path, str] = {}
         self._names: set[str] = set()
 
@@ -52,9 +52,9 @@ class Unit:
         return self.constants[key].name
 
     def routine(self, stem: str, parameters: str, body: str) -> str:
-        if body not in self.routines:
-            self.routines[body] = Routine(self.unique(f"{self.model}_helium", stem), parameters, body)
-        return self.routines[body].name
+        if (key := (parameters, body)) not in self.routines:
+            self.routines[key] = Routine(self.unique(f"{self.model}_helium", stem), parameters, body)
+        return self.routines[key].name
 
     def include(self, source: Path) -> None:
         if (source := source.resolve()) not in self.sources:
@@ -62,9 +62,6 @@ class Unit:
             for name in INCLUDE.findall(text):
                 self.include(source.parent / name)
             self.sources[source] = INCLUDE.sub("", text)
-
-    def texts(self, suffix: str) -> list[str]:
-        return [text for path, text in self.sources.items() if path.suffix == suffix]
 
     @property
     def weight_bytes(self) -> int:

@@ -35,7 +35,7 @@ class Site(Protocol):
         """Put an array among the weights, and return its C name."""
 
     def include(self, source: Path) -> None:
-        """Add a file of C functions or assembly routines, with what it includes."""
+        """Add a file of C functions, with what it includes."""
 
     def routine(self, stem: str, parameters: str, body: str) -> str:
         """Add an assembly routine, shared with any layer that renders the same text, and return its C name."""

@@ -1,1 +1,14 @@
-KERNELS = ()
+"""Kernels for cores with Helium. Their inner loops are assembly, rendered for each layer's shape."""
+
+from toolgen.kernels.helium import conv, elementwise, matmul, movement, normalisation, pool, recurrent
+
+KERNELS = (
+    conv.Pointwise,
+    conv.Windowed,
+    matmul.MatMul,
+    pool.Pool,
+    recurrent.Recurrent,
+    *elementwise.KERNELS,
+    *movement.KERNELS,
+    *normalisation.KERNELS,
+)

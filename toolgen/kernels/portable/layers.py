@@ -148,28 +148,26 @@ class RowWise(Kernel[AnOp]):
 class Softmax(RowWise[ops.Softmax]):
     serves = ops.Softmax
     name = "portable_softmax_s8"
-    source, function = C / "softmax.h", "softmax_s8"
 
     def emit(self, site: Site) -> str:
-        site.include(self.source)
+        site.include(C / "softmax.h")
         exponentials = site.constant("exponentials", self.op.exponentials)
-        return f"{self.function}({exponentials}, {self.op.bits}, input0, output, {self.extent});"
+        return f"softmax_s8({exponentials}, {self.op.bits}, input0, output, {self.extent});"
 
 
 class Norm(RowWise[ops.Norm]):
     serves = ops.Norm
     name = "portable_norm_s8"
-    source, function = C / "norm.h", "norm_s8"
 
     def emit(self, site: Site) -> str:
         op = self.op
-        site.include(self.source)
+        site.include(C / "norm.h")
         structure = define(
             "struct norm", "layer", gains=site.constant("gains", op.gains), offsets=site.constant("offsets", op.offsets),
             inverse_length=op.inverse_length, variance_floor=op.variance_floor, centred=op.centred,
             zero_point=op.input.zero_point,
         )  # fmt: skip
-        return f"{structure}{self.function}(&layer, input0, output, {self.extent});"
+        return f"{structure}norm_s8(&layer, input0, output, {self.extent});"
 
 
 class FloatSoftmax(RowWise[ops.FloatSoftmax]):

@@ -85,9 +85,7 @@ class Gather(Mover[ops.Gather]):
         def body(to: str, at: str, position: str) -> str:
             index, source = f"input1[{position}]", f"{plus('input0', at)} + index * {inner}"
             clamped = f"const int index = {index} < 0 ? 0 : {index} < {extent} ? (int){index} : {extent - 1};\n"
-            if inner == 1:
-                return f"{clamped}output[{to}] = input0[{plus('index', at)}];"
-            return f"{clamped}memcpy({plus('output', to)}, {source}, {inner * self.y.dtype.itemsize});"
+            return clamped + self.copy(site, plus("output", to), source, [(inner, (1, 1))])
 
         return loop_nest([(outer, (count * inner, extent * inner, 0)), (count, (inner, 0, 1))], 3, body)
 

@@ -13,7 +13,7 @@ from toolgen.kernels.portable.sources import C
 
 class Recurrent(Kernel[ops.Recurrent]):
     serves = ops.Recurrent
-    family, source, products = "portable", C / "products.h", ("products_s8", "products_s16")
+    family = "portable"
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -22,23 +22,26 @@ class Recurrent(Kernel[ops.Recurrent]):
     def footprint(self) -> Footprint:
         return Footprint(scratch=2 * 4 * len(self.op.from_input.weights))
 
-    def pack(self, weights: Array) -> Array:
-        return weights
+    def products(self, site: Site, weights: Array, bits: int) -> tuple[str, Array]:
+        """The function that multiplies the weights by a vector of so many bits, and the weights as it wants them."""
+        site.include(C / "products.h")
+        return f"products_s{bits}", weights
 
     def emit(self, site: Site) -> str:
         op, (steps, batch, depth) = self.op, self.x.shape
         site.include(C / "recurrent.h")
-        site.include(self.source)
+        input_products, input_weights = self.products(site, op.from_input.weights, 8)
+        hidden_products, hidden_weights = self.products(site, op.from_hidden.weights, 16)
 
-        def projection(label: str, side: ops.Projection) -> dict[str, str]:
-            arrays = {"weights": self.pack(side.weights), "multipliers": side.multipliers, "bias": side.bias}
+        def projection(label: str, side: ops.Projection, weights: Array) -> dict[str, str]:
+            arrays = {"weights": weights, "multipliers": side.multipliers, "bias": side.bias}
             arrays["shifts"] = side.shifts.astype(INT8)
             return {field: site.constant(f"{label}_{field}", data) for field, data in arrays.items()}
 
         structure = define(
-            "struct recurrent", "layer", from_input=projection("input", op.from_input),
-            from_hidden=projection("hidden", op.from_hidden), sigmoid=site.constant("sigmoid", SIGMOID),
-            input_products=self.products[0], hidden_products=self.products[1], steps=steps, batch=batch, depth=depth,
+            "struct recurrent", "layer", from_input=projection("input", op.from_input, input_weights),
+            from_hidden=projection("hidden", op.from_hidden, hidden_weights), sigmoid=site.constant("sigmoid", SIGMOID),
+            input_products=input_products, hidden_products=hidden_products, steps=steps, batch=batch, depth=depth,
             width=self.y.shape[2], reverse=op.reverse, hidden_bits=op.hidden_bits, cell_bits=op.cell_bits,
             multiplier=op.requant.factor[0], shift=op.requant.factor[1], zero_point=op.requant.zero_point,
             low=op.requant.low, high=op.requant.high,

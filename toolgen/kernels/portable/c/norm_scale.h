@@ -8,7 +8,7 @@ struct norm {
 };
 
 /* 2^22 / sqrt(variance), for a variance with 14 fraction bits: a table of 128 / sqrt(x), then two Newton steps. */
-static inline int32_t inverse_deviation(uint32_t variance)
+INLINE int32_t inverse_deviation(uint32_t variance)
 {
     static const uint8_t roots[24] = {248, 235, 223, 214, 205, 197, 190, 184, 178, 173, 168, 164,
                                       160, 156, 153, 149, 146, 143, 141, 138, 136, 133, 131, 129};
@@ -23,7 +23,7 @@ static inline int32_t inverse_deviation(uint32_t variance)
 }
 
 /* From a row's raw sum and sum of squares: x * gain - *centre is the normalised x with 22 fraction bits. */
-static inline int32_t norm_gain(const struct norm *layer, int length, int32_t sum, int32_t squares, uint32_t *centre)
+INLINE int32_t norm_gain(const struct norm *layer, int length, int32_t sum, int32_t squares, uint32_t *centre)
 {
     const int zero_point = layer->zero_point;
     const int32_t mean = layer->centred ? (int32_t)((int64_t)sum * layer->inverse_length >> 8) : 0;

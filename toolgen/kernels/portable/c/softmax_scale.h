@@ -4,7 +4,7 @@
 enum { SOFTMAX_HEADROOM = 12 };
 
 /* The multiplier and right shift that divide an exponential by its row's total, leaving `bits` fraction bits. */
-static inline int32_t softmax_scale(uint64_t total, int bits, int *shift)
+INLINE int32_t softmax_scale(uint64_t total, int bits, int *shift)
 {
     const int zeros = total >> 32 ? leading_zeros((uint32_t)(total >> 32)) - 32 : leading_zeros((uint32_t)total);
     const int32_t half = (int32_t)((zeros < 0 ? (uint32_t)(total >> -zeros) : (uint32_t)total << zeros) >> 1);
