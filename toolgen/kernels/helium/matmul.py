@@ -43,8 +43,7 @@ class MatMul(portable.MatMul):
         """`byte` in the lanes that the last chunk of a row fills, and 0 beyond its end."""
         mask = code.new("vmov.i8", "#0")
         code.first_lanes((self.placement()[0].length - 1) % VECTOR_BYTES + 1, 8)
-        code(f"movw {(value := code.scalar())}, #{byte}")
-        code(f"vdup.8 {mask}, {value}", predicated=True)
+        code(f"vdup.8 {mask}, {code.temporary(byte)}", predicated=True)
         return mask
 
     def columns(self, code: Code, left: Callable[[int], str], finish: Callable[[str, int, bool], None]) -> None:
@@ -98,7 +97,7 @@ class MatMul(portable.MatMul):
                 for chunk in range(self.chunks - 1):
                     code(f"vaddva.s8 {total}, {row(chunk)}")
                 row_term = code.new("vdup.32", total)
-                code(f"vmul.i32 {row_term}, {row_term}, {code.number(-op.right_zero_point)}")
+                code(f"vmul.i32 {row_term}, {row_term}, {code.temporary(-op.right_zero_point)}")
 
             def finish(sums: str, first: int, is_partial: bool) -> None:
                 code(f"vadd.i32 {sums}, {sums}, {code.load('vldrw.32', TERMS + 4 * first)}")

@@ -35,7 +35,7 @@ class Softmax(RowWise[ops.Softmax]):
     def exponentials(self) -> Code:
         """The table ends at the row's largest element, so that the elements themselves index it."""
         code, x, table, kept = Code(vectors=4), FIRST, SECOND, THIRD
-        code(f"mvn {(largest := code.scalar())}, #127")
+        largest = code.temporary(-128)
 
         def find(start: int, partial: bool) -> None:
             code(f"vmaxv.s8 {largest}, {code.load('vldrb.8', x + start)}", predicated=partial)
@@ -111,9 +111,8 @@ class Norm(RowWise[ops.Norm]):
             code(f"vmlas.s32 {value}, {gain}, {centre}")
             code(f"vqrdmulh.s32 {value}, {value}, {code.load('vldrw.32', parameters + 8 * start)}")
             code(f"vadd.i32 {value}, {value}, {code.load('vldrw.32', parameters + 8 * start + VECTOR_BYTES)}")
-            code(f"vqshrnb.s32 {value}, {value}, #{AFFINE_BITS}")
-            code(f"vqmovnb.s16 {value}, {value}")
-            code.store("vstrb.32", value, y + start, predicated=partial)
+            code(f"vshr.s32 {value}, {value}, #{AFFINE_BITS}")  # not vqshrn, which binutils 2.40 makes round
+            code.store(narrow(code, value, None, -128, 127), value, y + start, predicated=partial)
 
         code.sweep(self.length, 4, {x: 1, y: 1, parameters: 8}, one, unroll=4)
         return code

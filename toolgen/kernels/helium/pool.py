@@ -8,7 +8,7 @@ from toolgen.ir import Node, ops
 from toolgen.ir.fixed_point import INT32_MAX
 from toolgen.ir.footprint import Footprint, RowAccess, row_bytes
 from toolgen.ir.tensor import INT8, INT32
-from toolgen.kernels.c_text import indent, plus
+from toolgen.kernels.c_text import minus, plus
 from toolgen.kernels.helium.assembler import Code, Pointer, Routine
 from toolgen.kernels.helium.vectors import VECTOR_BYTES, limit, narrow
 from toolgen.kernels.kernel import Kernel, Site, Target
@@ -94,23 +94,28 @@ class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
 
     def emit(self, site: Site) -> str:
         window, height, rows = self.op.window, self.x.shape[1], self.y.shape[1]
-        across = site.routine(
-            self.op.name, "int8_t *output, const void *line, const int32_t *reciprocals", Routine(self.across()).text
-        )
+        parameters = "int8_t *output, const void *line, const int32_t *reciprocals"
+        across = site.routine(self.op.name, parameters, Routine(self.across()).text)
         reciprocals = self.reciprocals(site) if self.averages else "NULL"
-        top = f"const int above = row / {rows} * {height}, top = row % {rows} * {window.stride[0]} - {window.before[0]};\n"
+        top = minus(f"row % {rows} * {window.stride[0]}", window.before[0])
+
+        def input_row(y: str) -> str:
+            return row_pointer(self.node, site, 0, y if self.x.shape[0] == 1 else f"(row / {rows} * {height} + {y})")
+
         if self.direct:
-            return f"{top}{across}(output, {row_pointer(self.node, site, 0, '(above + top)')}, {reciprocals});"
+            return f"{across}(output, {input_row(top)}, {reciprocals});"
         start, add = (
             site.routine("pool_row", "void *line, const int8_t *row", Routine(self.down(first)).text)
             for first in (True, False)
         )
         line = plus("(int8_t *)scratch", window.before[1] * self.channels * self.size)
-        padding = f"memset(scratch, {0 if self.averages else 0x80}, {self.line_bytes});"
+        padding = f"if (row == 0) {{\n    memset(scratch, {0 if self.averages else 0x80}, {self.line_bytes});\n}}\n"
         return (
-            f"{top}const int first = top > 0 ? top : 0, end = top + {window.kernel[0]} < {height} ? top + {window.kernel[0]} : {height};\n"
-            + (f"if (row == 0) {{\n{indent(padding)}\n}}\n" if window.before[1] or window.after[1] else "")
-            + "for (int y = first; y < end; y++) {\n"
-            + f"    (y == first ? {start} : {add})({line}, {row_pointer(self.node, site, 0, '(above + y)')});\n}}\n"
-            + f"{across}(output, scratch, {reciprocals});"
+            f"const int top = {top}, bottom = top + {window.kernel[0]};\n"
+            f"const int first = top > 0 ? top : 0, end = bottom < {height} ? bottom : {height};\n"
+            f"{padding if window.before[1] or window.after[1] else ''}"
+            "for (int y = first; y < end; y++) {\n"
+            f"    (y == first ? {start} : {add})({line}, {input_row('y')});\n"
+            "}\n"
+            f"{across}(output, scratch, {reciprocals});"
         )

@@ -142,6 +142,8 @@ class Function(Elementwise[ops.Function]):
 
     def formula(self, site: Site, *operands: str) -> str:
         function = self.op.function
+        if function == "remainder" and self.y.dtype.kind != "f":  # with the divisor's sign, and 0 for a divisor of 0
+            return "{1} ? ({0} % {1} + {1}) % {1} : 0".format(*operands)
         assert function in FORMULAS or function in FLOAT_FUNCTIONS
         return FORMULAS[function].format(*operands) if function in FORMULAS else f"{function}f({', '.join(operands)})"
 

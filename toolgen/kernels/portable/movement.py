@@ -85,7 +85,9 @@ class Gather(Mover[ops.Gather]):
         def body(to: str, at: str, position: str) -> str:
             index, source = f"input1[{position}]", f"{plus('input0', at)} + index * {inner}"
             clamped = f"const int index = {index} < 0 ? 0 : {index} < {extent} ? (int){index} : {extent - 1};\n"
-            return clamped + self.copy(site, plus("output", to), source, [(inner, (1, 1))])
+            kind = c_type(self.y.dtype)  # the copy has counters of its own, which hide these
+            rows = f"const {kind} *row = {source};\n{kind} *place = {plus('output', to)};\n"
+            return clamped + rows + self.copy(site, "place", "row", [(inner, (1, 1))])
 
         return loop_nest([(outer, (count * inner, extent * inner, 0)), (count, (inner, 0, 1))], 3, body)
 

@@ -68,10 +68,14 @@ class Code:
             self.items[:0] = set_register(self._scalars[value], value)
         return self._scalars[value]
 
+    def temporary(self, value: int) -> str:
+        """A scalar register that holds the value from here."""
+        self._open += set_register(register := self.scalar(), value)
+        return register
+
     def first_lanes(self, lanes: int, bits: int) -> None:
         """Limit the predicated instructions that follow to so many lanes."""
-        self._open += set_register(register := self.scalar(), lanes)
-        self(f"vctp.{bits} {register}")
+        self(f"vctp.{bits} {self.temporary(lanes)}")
 
     @contextmanager
     def loop(self, turns: int, advance: Mapping[Pointer, int]) -> Iterator[None]:
