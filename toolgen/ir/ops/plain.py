@@ -17,7 +17,7 @@ _erf = np.vectorize(math.erf, otypes=[np.float32])
 # The names are ATen's.
 FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "reciprocal", "sin", "cos", "tan"]},
-    **{name: getattr(np, name) for name in ["sinh", "cosh", "tanh", "floor", "ceil", "trunc", "fmod", "remainder"]},
+    **{name: getattr(np, name) for name in ["sinh", "cosh", "tanh", "floor", "ceil", "trunc", "fmod"]},
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2,
     "round": np.rint, "div": np.divide, "pow": np.power, "erf": _erf,
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -25,7 +25,7 @@ FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 NUMBER_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "abs": np.abs, "sign": np.sign,
-    "minimum": np.minimum, "maximum": np.maximum, "where": np.where,
+    "minimum": np.minimum, "maximum": np.maximum, "where": np.where, "remainder": np.remainder,
 }  # fmt: skip
 PREDICATES: dict[str, Callable[..., Any]] = {
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
