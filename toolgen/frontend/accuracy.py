@@ -18,9 +18,9 @@ from toolgen.frontend.data import Dataset
 from toolgen.frontend.lowering import Lowered
 from toolgen.frontend.operators.attention import Mask
 from toolgen.frontend.values import Value
-from toolgen.ir import Array, Graph, Reference, Tensor
+from toolgen.ir import Array, Graph, Reference, Tensor, ops
 from toolgen.ir.tensor import INT8
-from toolgen.samples import NO_LABEL, Calls
+from toolgen.samples import NO_LABEL, Calls, classes
 
 EXACT_DB = 140.0  # what is shown where there is no error at all
 LAYER_CALLS = 16
@@ -57,7 +57,7 @@ def measure(
     layer_calls = min(max(LAYER_ELEMENTS // elements, 1), LAYER_CALLS)
     floats = _float_values(program, dataset)
     # Of the nodes that share a name, the last one stands for the layer.
-    on_device = {node.origin.layer for node in graph.nodes}
+    on_device = {node.origin.layer for node in graph.nodes if not isinstance(node.op, ops.Reshape | ops.Transpose)}
     measured = {
         origin(node).layer: node
         for node in lowered.values
@@ -134,9 +134,3 @@ def _top1(graph: Graph, calls: Calls) -> tuple[float, float]:
         float((classes(outputs, labels) == labels)[scored].mean()) for outputs in (calls.float_outputs[0], quantised)
     )
     return in_float, in_integers
-
-
-def classes(outputs: Array, labels: Array) -> Array:
-    """The class that each label is to be compared with. An integer output is taken to be the class itself."""
-    scores = outputs.reshape(*labels.shape, -1)
-    return scores[..., 0] if scores.shape[-1] == 1 and scores.dtype.kind != "f" else scores.argmax(-1)

@@ -71,7 +71,7 @@ class Builder:
     def arrange(self, x: Value, order: Sequence[int] | None = None) -> Value:
         """The value with its axes in this order in memory; by default, PyTorch's."""
         order, shape = tuple(range(len(x.order)) if order is None else order), x.shape
-        if [axis for axis in order if shape[axis] > 1] == [axis for axis in x.order if shape[axis] > 1]:
+        if x.lies_in(order):
             return x if order == x.order else self.view(x, [shape[axis] for axis in order], order)
         if x.is_constant:
             return replace(x, tensor=Tensor.constant(x.data.transpose(order), x.quant), order=order)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, fx
@@ -36,7 +38,7 @@ def export(source: Source) -> ExportedProgram:
     """The model as ATen operators that mutate nothing."""
     args, kwargs = source.calibration.arguments(source.calibration.inputs[0])
     try:
-        with torch.no_grad():
+        with torch.no_grad(), _without_looking_at_data():
             exported = torch.export.export(source.module, args, kwargs)
             if len(exported.graph.nodes) > MAX_OPERATORS:
                 advice = "Use nn.LSTM or nn.GRU, or one step a call, in place of a long Python loop."
@@ -48,6 +50,26 @@ def export(source: Source) -> ExportedProgram:
         depends = "DataDependent" in type(error).__name__ or "data-dependent" in str(error)
         cause = DATA_DEPENDENT if depends else f"torch.export cannot follow the model: {describe(error)}"
         raise ToolgenError(f"{where(error, source.where)}: {cause}") from None
+
+
+@contextmanager
+def _without_looking_at_data() -> Iterator[None]:
+    """Two places where PyTorch reads a tensor's values without need, which would stop the export."""
+
+    def assign(x: Tensor, index: Any, value: Any) -> None:  # ring[position] = value, for a position that is a tensor
+        parts = index if isinstance(index, tuple) else (index,)
+        tensors = [part for part in parts if isinstance(part, Tensor)]
+        if len(tensors) == 1 and tensors[0].ndim == 0 and tensors[0].dtype != torch.bool:
+            index, slot = (
+                tuple(new if part is tensors[0] else part for part in parts) for new in (tensors[0][None], 0)
+            )
+            value = value.expand(x[slot].shape).reshape(x[index].shape) if isinstance(value, Tensor) else value
+        torch._C.TensorBase.__setitem__(x, index, value)
+
+    # A stock transformer compares its mask with the causal one only to pick a faster kernel.
+    never_causal = patch("torch.nn.modules.transformer._detect_is_causal_mask", lambda *_, **__: False)
+    with never_causal, patch.object(Tensor, "__setitem__", assign):
+        yield
 
 
 def _is_impure(node: fx.Node) -> bool:
@@ -106,7 +128,7 @@ def _interpret(
         tracer.origin = origins.get(node, tracer.origin)
         args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
         try:
-            values[node] = _call(node, tracer, args, kwargs, node in variable)
+            values[node] = _call(node, tracer, args, kwargs)
         except (Unsupported, GraphError) as error:
             op = operator_name(node) if node.target is not operator.getitem else "a second result"
             problems.setdefault(tracer.origin, f"{op}: {error}".removesuffix(": "))
@@ -121,23 +143,25 @@ def _interpret(
         raise ToolgenError(_listing(source, problems))
 
 
-def _call(node: fx.Node, tracer: Tracer, args: Any, kwargs: Any, is_variable: bool) -> Any:
+def _call(node: fx.Node, tracer: Tracer, args: Any, kwargs: Any) -> Any:
     op: Any = node.target
     expected = node.meta.get("val")
     for value in pytree.tree_leaves(expected):
         if isinstance(value, Tensor) and isinstance(value.numel(), int) and value.numel() > MAX_ELEMENTS:
             raise Unsupported(f"its result {list(value.shape)} is beyond the limit of {MAX_ELEMENTS:,} elements")
-    if isinstance(op, OpOverload):
-        if torch.Tag.data_dependent_output in op.tags or isinstance(expected, torch.SymInt | torch.SymFloat):
-            if any(map(varies, pytree.tree_leaves(args))) and not operator_name(node).startswith("sym"):
-                raise Unsupported("it turns data into a Python number; keep it a tensor")
-        return tracer.__torch_dispatch__(op, (), args, kwargs)
-    if op is operator.getitem:
-        if args[0][args[1]] is None and node.users:
-            raise Unsupported("only its first result is available")
-    elif isinstance(op, torch._ops.HigherOrderOperator):
+    if op is operator.getitem and args[0][args[1]] is None and node.users:
+        raise Unsupported("only its first result is available")
+    if isinstance(op, torch._ops.HigherOrderOperator):
         raise Unsupported("the device runs a fixed sequence of layers; choose with torch.where")
-    return op(*args, **kwargs)
+    try:
+        if isinstance(op, OpOverload):
+            return tracer.__torch_dispatch__(op, (), args, kwargs)
+        with tracer:
+            return op(*args, **kwargs)
+    except (TypeError, RuntimeError):
+        if all(isinstance(x.meta.get("val"), Tensor | tuple | list) for x in node.all_input_nodes):
+            raise
+        raise Unsupported("it takes a size or a setting that depends on the data") from None
 
 
 def _stand_in(expected: Any) -> Any:

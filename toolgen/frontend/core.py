@@ -81,7 +81,7 @@ class Program:
 def add_constant(graph: fx.Graph, value: torch.Tensor) -> fx.Node:
     node = graph.create_node("get_attr", "constant")
     node.target = node.name
-    node.meta["example"] = value.detach().contiguous()
+    node.meta["example"] = value.detach().clone(memory_format=torch.contiguous_format)
     return node
 
 
@@ -89,6 +89,14 @@ def add_call(graph: fx.Graph, layer: Layer, inputs: Sequence[fx.Node], source: O
     node = graph.call_function(layer, tuple(inputs))
     node.meta.update(example=layer(*map(example, inputs)), origin=source)
     return node
+
+
+def call_like(like: fx.Node, layer: Layer, *inputs: fx.Node | torch.Tensor) -> fx.Node:
+    """A new node with another's origin, or a constant if all its inputs are."""
+    nodes = [x if isinstance(x, fx.Node) else add_constant(like.graph, x) for x in inputs]
+    if all(map(is_constant, nodes)):
+        return add_constant(like.graph, layer(*map(example, nodes)))
+    return add_call(like.graph, layer, nodes, origin(like))
 
 
 def example(node: fx.Node) -> Any:

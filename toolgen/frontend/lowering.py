@@ -146,7 +146,9 @@ def _index_limit(node: fx.Node) -> int | None:
 def _output(build: Builder, x: Value, passes_state: bool) -> Value:
     if x.is_real and not (passes_state and x.tensor.dtype == INT16):
         x = build.int8(x)
-    return x if len(x.order) in (3, 4) and x.order == channels_last(len(x.order)) else build.arrange(x)
+    rank, picture = len(x.order), channels_last(len(x.order))
+    is_picture = rank in (3, 4) and x.lies_in(picture) and (x.order == picture or not x.lies_in(tuple(range(rank))))
+    return build.arrange(x, picture if is_picture else None)
 
 
 def _port(x: Value, limit: int | None = None) -> Port:

@@ -6,21 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 
-from toolgen.frontend.core import (
-    Layer,
-    Program,
-    add_call,
-    add_constant,
-    example,
-    is_constant,
-    layer_of,
-    only_user,
-    operands,
-    origin,
-)  # fmt: skip
-from toolgen.frontend.operators.attention import Mask, Softmax
+from toolgen.frontend.core import Program, call_like, example, layer_of, only_user, operands, origin
+from toolgen.frontend.masks import recognise_mask
 from toolgen.frontend.operators.convolution import Conv, TransposedConv
 from toolgen.frontend.operators.matrix import Linear, MatMul
 from toolgen.frontend.operators.movement import Permute, Reshape
@@ -29,7 +18,6 @@ from toolgen.frontend.operators.pointwise import Activation, Affine, Function
 from toolgen.frontend.operators.reduction import Sum
 from toolgen.frontend.operators.weights import Weighted
 
-HIDING = -1e3  # a bias below this is a mask
 MAX_GAIN_SPREAD = 4  # between input channels; beyond it, folding would cost the weights too many bits
 
 Rule = Callable[[fx.Node], fx.Node | None]
@@ -62,11 +50,6 @@ def _rewrite(graph: fx.Graph, rules: list[Rule]) -> None:
             graph.erase_node(node)
 
 
-def _call(like: fx.Node, layer: Layer, *inputs: fx.Node | Tensor) -> fx.Node:
-    nodes = [x if isinstance(x, fx.Node) else add_constant(like.graph, x) for x in inputs]
-    return add_call(like.graph, layer, nodes, origin(like))
-
-
 def _absorbable(node: fx.Node, kind: type) -> fx.Node | None:
     """The node's first operand, if that is such a layer and nothing else needs its result."""
     before = operands(node)[0]
@@ -80,7 +63,7 @@ def _channel_axis(node: fx.Node) -> int:
 def merge_reshapes(node: fx.Node) -> fx.Node | None:
     if isinstance(node.target, Reshape) and isinstance(operands(node)[0].target, Reshape):
         x = operands(operands(node)[0])[0]
-        return x if example(x).shape == example(node).shape else _call(node, node.target, x)
+        return x if example(x).shape == example(node).shape else call_like(node, node.target, x)
     return None
 
 
@@ -90,7 +73,7 @@ def merge_affines(node: fx.Node) -> fx.Node | None:
     first = layer_of(before)
     axes = {first.axis, second.axis} - {None}
     gain, offset = torch.broadcast_tensors(first.gain * second.gain, first.offset * second.gain + second.offset)
-    return _call(before, Affine(gain, offset, *axes), *operands(before)) if len(axes) <= 1 else None
+    return call_like(before, Affine(gain, offset, *axes), *operands(before)) if len(axes) <= 1 else None
 
 
 def affine_into_weights(node: fx.Node) -> fx.Node | None:
@@ -113,8 +96,8 @@ def affine_into_weights(node: fx.Node) -> fx.Node | None:
     if layer.trained_scales is not None:
         layer = replace(layer, trained_scales=layer.trained_scales * affine.gain.abs().clamp(min=1e-12))
     gains = affine.gain.reshape(-1, *[1] * (example(weight).ndim - 1))
-    folded = _call(before, layer, x, example(weight) * gains, example(bias) * affine.gain + affine.offset)
-    return _call(view, layer_of(view), folded) if view else folded
+    folded = call_like(before, layer, x, example(weight) * gains, example(bias) * affine.gain + affine.offset)
+    return call_like(view, layer_of(view), folded) if view else folded
 
 
 def affine_into_norm(node: fx.Node) -> fx.Node | None:
@@ -124,14 +107,14 @@ def affine_into_norm(node: fx.Node) -> fx.Node | None:
         return None
     norm = layer_of(before)
     merged = replace(norm, gamma=norm.gamma * affine.gain, beta=norm.beta * affine.gain + affine.offset)
-    return _call(before, merged, *operands(before))
+    return call_like(before, merged, *operands(before))
 
 
 def factor_into_matmul(node: fx.Node) -> fx.Node | None:
     if not isinstance(affine := node.target, Affine) or affine.axis is not None or affine.offset or affine.gain <= 0:
         return None
     before = _absorbable(node, MatMul)
-    return before and _call(before, MatMul(layer_of(before).factor * float(affine.gain)), *operands(before))
+    return before and call_like(before, MatMul(layer_of(before).factor * float(affine.gain)), *operands(before))
 
 
 def affine_into_next_layer(node: fx.Node) -> fx.Node | None:
@@ -157,7 +140,7 @@ def affine_into_next_layer(node: fx.Node) -> fx.Node | None:
     )
     taps = weights.reshape(*gain.shape, -1)
     new_bias = example(bias) + (taps.sum(-1) * offset).sum(-1)
-    return _call(node, layer, operands(before)[0], (taps * gain[..., None]).reshape(weights.shape), new_bias)
+    return call_like(node, layer, operands(before)[0], (taps * gain[..., None]).reshape(weights.shape), new_bias)
 
 
 def _is_cast(node: fx.Node) -> bool:
@@ -186,9 +169,9 @@ def recognise_norm(node: fx.Node) -> fx.Node | None:
         factor *= 1 if total.target.is_mean else length
         norm = Norm(torch.full((length,), factor**-0.5), torch.zeros(length), epsilon / factor, bool(centred))
         if axis == rank - 1:
-            return _call(node, norm, centred or x)
+            return call_like(node, norm, centred or x)
         swap = Permute(tuple({axis: rank - 1, rank - 1: axis}.get(other, other) for other in range(rank)))
-        return _call(node, swap, _call(node, norm, _call(node, swap, centred or x)))
+        return call_like(node, swap, call_like(node, norm, call_like(node, swap, centred or x)))
     return None
 
 
@@ -208,70 +191,3 @@ def _centred(node: fx.Node, axes: tuple[int, ...]) -> fx.Node | None:
     x, mean = operands(node)
     is_mean = isinstance(mean.target, Sum) and mean.target.is_mean and mean.target.axes == axes
     return x if is_mean and operands(mean)[0] is x else None
-
-
-def recognise_mask(node: fx.Node) -> fx.Node | None:
-    """Scores that are hidden from a softmax by a huge negative number, which no 8-bit scale could hold."""
-    if not isinstance(node.target, Softmax):
-        return None
-    scores = operands(node)[0]
-    split = _split_mask(scores)
-    if split is None:
-        return None
-    return _call(node, node.target, _call(scores, Mask(node.target.axis), *split))
-
-
-def _split_mask(node: fx.Node) -> tuple[fx.Node, fx.Node] | None:
-    """The scores without their mask, and which of them it hides."""
-    layer, parts = layer_of(node), operands(node)
-    found: tuple[fx.Node, fx.Node] | None = None
-    if origin(node).keep_float or not _hides(node):
-        return None
-    if isinstance(layer, Affine) and layer.offset.min() < HIDING:
-        hidden = (layer.offset < HIDING).reshape(-1, *[1] * (example(node).ndim - 1 - (layer.axis or 0)))
-        rest = replace(layer, offset=layer.offset.where(layer.offset >= HIDING, 0))
-        is_plain = (rest.gain == 1).all() and not rest.offset.any()
-        found = parts[0] if is_plain else _call(node, rest, parts[0]), add_constant(node.graph, hidden)
-    elif isinstance(layer, Affine | Reshape | Permute) and (inner := _split_mask(parts[0])):
-        if isinstance(layer, Affine):
-            return _call(node, layer, inner[0]), inner[1]
-        whole = _hidden_everywhere(node, inner[1], example(parts[0]).shape)
-        return _call(node, layer, inner[0]), _folded(node, layer, whole)
-    elif isinstance(layer, Function) and layer.name == "where":
-        condition, first, second = parts
-        if is_constant(first) and (example(first) < HIDING).all():
-            found = second, condition
-        elif is_constant(second) and (example(second) < HIDING).all():
-            found = first, _folded(node, Function("logical_not"), condition)
-    elif isinstance(layer, Function) and layer.name == "add":
-        scores, bias = parts if _hides(parts[1]) else parts[::-1]
-        if is_constant(bias):
-            finite = example(bias).where(example(bias) >= HIDING, 0)
-            scores = _call(node, layer, scores, finite) if finite.any() else scores
-        found = scores, _folded(node, Activation(lambda x: x < HIDING), bias)
-    if found is None or example(found[0]).shape != example(node).shape:
-        return None
-    if inner := _split_mask(found[0]):
-        return inner[0], _folded(node, Function("logical_or"), inner[1], found[1])
-    return found
-
-
-def _hidden_everywhere(like: fx.Node, hidden: fx.Node, shape: torch.Size) -> fx.Node:
-    return _folded(like, Function("logical_or"), hidden, add_constant(like.graph, torch.zeros(shape, dtype=torch.bool)))
-
-
-def _folded(like: fx.Node, layer: Layer, *inputs: fx.Node) -> fx.Node:
-    if all(map(is_constant, inputs)):
-        return add_constant(like.graph, layer(*map(example, inputs)))
-    return _call(like, layer, *inputs)
-
-
-def _hides(node: fx.Node, depth: int = 12) -> bool:
-    """Whether the node can be hugely negative by design."""
-    layer = layer_of(node)
-    if is_constant(node):
-        return example(node).is_floating_point() and bool((example(node) < HIDING).any())
-    if isinstance(layer, Affine) and (layer.offset.min() < HIDING or layer.gain.min() < HIDING):
-        return True
-    passes_on = layer.moves or isinstance(layer, Affine) or getattr(layer, "name", "") in ("where", "add")
-    return passes_on and depth > 0 and any(_hides(part, depth - 1) for part in operands(node))

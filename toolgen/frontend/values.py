@@ -51,6 +51,11 @@ class Value:
     def logical(self, stored: Array) -> Array:
         return stored.transpose(tuple(np.argsort(self.order)))
 
+    def lies_in(self, order: Order) -> bool:
+        """Whether its bytes are already in this order. Axes of one element can go anywhere."""
+        long = {axis for axis, extent in enumerate(self.shape) if extent > 1}
+        return [axis for axis in order if axis in long] == [axis for axis in self.order if axis in long]
+
     def with_last(self, axis: int) -> Order:
         """The present order, but for one axis that moves to the end."""
         axis %= len(self.order)

@@ -39,6 +39,17 @@ def embedding(weight: Tensor, indices: Tensor, *args: Any, **kwargs: Any) -> Ten
     return take(weight, 0, indices)
 
 
+@rule("embedding_bag")
+def embedding_bag(
+    weight: Tensor, indices: Tensor, offsets: Tensor, _: bool = False, mode: int = 0, *options: Any
+) -> tuple[Tensor, None, None, None]:
+    if varies(offsets) or any(option not in (None, False) for option in options):
+        raise Unsupported("give it ids of two dimensions, with no offsets, weights or padding index")
+    reduce = (Tensor.sum, Tensor.mean, Tensor.amax)[mode]
+    bags = take(weight, 0, indices).tensor_split(offsets[1:].tolist())
+    return torch.stack([reduce(bag, 0) for bag in bags]), None, None, None
+
+
 @rule("index_select")
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return take(x, dim, index.reshape(-1))
@@ -125,7 +136,9 @@ def slice_scatter(
 
 
 @rule("select_scatter")
-def select_scatter(x: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
+def select_scatter(x: Tensor, source: Tensor, dim: int, index: int | Tensor) -> Tensor:
+    if isinstance(index, Tensor):
+        return index_copy(x, dim, index, source.unsqueeze(dim))
     index %= x.shape[dim]
     return slice_scatter(x, source.unsqueeze(dim), dim, index, index + 1)
 

@@ -37,10 +37,11 @@ class Reshape(Movement):
             strides = stored.view(self.shape).stride()
         except RuntimeError:
             x, strides = build.arrange(x), dense_strides(self.shape)
-        long = [axis for axis, extent in enumerate(self.shape) if extent > 1]
-        by_stride = iter(sorted(long, key=lambda axis: -strides[axis]))
-        order = tuple(next(by_stride) if axis in long else axis for axis in range(len(self.shape)))
-        return build.view(x, [self.shape[axis] for axis in order], order)
+        order = sorted((axis for axis, extent in enumerate(self.shape) if extent > 1), key=lambda axis: -strides[axis])
+        for axis, extent in enumerate(self.shape):
+            if extent == 1:  # beside the axis before it, with which it is most often merged once it has grown
+                order.insert(order.index(axis - 1) + 1 if axis else 0, axis)
+        return build.view(x, [self.shape[axis] for axis in order], tuple(order))
 
 
 @dataclass(eq=False)
@@ -132,6 +133,12 @@ def unchanged(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return x
 
 
+@rule("item", "_local_scalar_dense")
+def number(x: Tensor) -> Tensor:
+    """A Python number that depends on the data stays a tensor."""
+    return x.reshape(())
+
+
 @rule("native_dropout")
 def dropout_with_mask(x: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     return x, torch.ones(x.shape, dtype=torch.bool)
@@ -172,12 +179,14 @@ def transpose(x: Tensor, first: int = 0, second: int = -1) -> Tensor:
 def slice_axis(x: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
     kept = range(x.shape[dim])[start:end:step]
     if not kept:
-        return torch.zeros(x.shape[: dim % x.ndim] + (0,) + x.shape[dim % x.ndim + 1 :], dtype=x.dtype)
+        return torch.zeros(x.shape, dtype=x.dtype).narrow(dim, 0, 0)
     return x if len(kept) == x.shape[dim] else emit(Slice(dim % x.ndim, range(kept.start, kept[-1] + 1, step)), x)
 
 
 @rule("select")
-def select(x: Tensor, dim: int, index: int) -> Tensor:
+def select(x: Tensor, dim: int, index: int | Tensor) -> Tensor:
+    if isinstance(index, Tensor):
+        return x.index_select(dim, index).squeeze(dim)
     return x.narrow(dim, index % x.shape[dim], 1).squeeze(dim)
 
 

@@ -250,6 +250,14 @@ def prelu(x: Tensor, weight: Tensor) -> Tensor:
     return x.relu() + x.clamp(max=0) * slopes
 
 
+@rule("rrelu", "rrelu_with_noise_functional", with_op=True)
+def rrelu(op: Any, x: Tensor, *args: Any) -> Any:
+    """Its random slope is the mean one, outside training."""
+    given = [arg for arg in args if isinstance(arg, float)]
+    result = torch.ops.aten.leaky_relu(x, sum([*given, *(1 / 8, 1 / 3)[len(given) :]]) / 2)
+    return result if len(op._schema.returns) == 1 else (result, None)
+
+
 @rule("glu")
 def glu(x: Tensor, dim: int = -1) -> Tensor:
     values, gates = x.chunk(2, dim)
@@ -293,4 +301,4 @@ def device_function(op: Any, *operands: Any, **kwargs: Any) -> Tensor:
     if name in PREDICATES and not name.startswith("logical") and dtype.is_floating_point and not keeps_float():
         return getattr(torch, name)(operands[0] - operands[1], 0)  # the difference needs no common scale
     result = function(name, *operands)
-    return result.to(dtype) if name in ("pow", "fmod", "remainder", "floor", "ceil", "trunc", "round") else result
+    return result.to(dtype) if name in ("pow", "fmod", "floor", "ceil", "trunc", "round") else result

@@ -193,13 +193,16 @@ def bilinear(op: Any, x: Tensor, size: Any, align_corners: bool, *factors: Any) 
 @rule("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", with_op=True)
 def separable_resize(op: Any, x: Tensor, size: Any, align_corners: bool, *factors: Any) -> Tensor:
     """Any resizing that is linear in each axis is two matrices, which resizing single lines reveals."""
-    for axis in (3, 2):
-        extent = x.shape[axis]
-        lines = torch.eye(extent).reshape(extent, 1, 1, extent).expand(-1, 1, x.shape[5 - axis], -1)
-        if axis == 3:
-            original_width = extent
-            rows = op(lines, size, align_corners, *factors)[:, 0, 0]
-        else:
-            rows = op(lines[:, :, :1].mT.expand(-1, 1, -1, original_width), size, align_corners, *factors)[:, 0, :, 0]
-        x = (x.transpose(axis, 3) @ rows).transpose(axis, 3)
-    return x
+    height, width = x.shape[2:]
+    columns = torch.eye(width).reshape(width, 1, 1, width).expand(-1, 1, height, -1)
+    rows = torch.eye(height).reshape(height, 1, height, 1).expand(-1, 1, -1, width)
+    across, down = (op(lines, size, align_corners, *factors)[:, 0] for lines in (columns, rows))
+    return down[:, :, 0].T @ (x @ across[:, 0])
+
+
+@rule("avg_pool3d")
+def across_channels(x: Tensor, kernel: Any, stride: Any = (), padding: Any = (0,), *options: Any) -> Tensor:
+    """The pool that LocalResponseNorm uses."""
+    if list(kernel[1:]) != [1, 1] or set(stride) != {1} or any(padding) or options:
+        raise Unsupported("pools have one or two dimensions")
+    return F.avg_pool2d(x.flatten(-2), (kernel[0], 1), 1).unflatten(-1, x.shape[-2:])

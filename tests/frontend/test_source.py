@@ -1,0 +1,156 @@
+"""Model sources: bad ones get a short message with the user's line, and ordinary variations just work."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tests.support.torch_models import export_file
+from toolgen.errors import ToolgenError
+
+HEAD = "import random, numpy as np, torch, toolgen; from torch import nn; from torch.utils import data\n"
+MODEL = "def model(): return nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.Dropout())"
+CALIBRATION = "def calibration(): return torch.linspace(-2, 2, 32).sin().reshape(8, 1, 4)"
+
+
+def write(folder, *lines, name="net.py"):
+    """The first of the lines is line 2."""
+    (folder / name).write_text(HEAD + "\n".join(lines) + "\n")
+    return folder / name
+
+
+def with_forward(*body):
+    """The body starts on line 4."""
+    return (
+        "class Net(nn.Module):",
+        "  def forward(self, x):",
+        *(f"    {line}" for line in body),
+        "model = lambda: Net()",
+    )
+
+
+def giving(samples):
+    return MODEL, f"def calibration(): return {samples}"
+
+
+BAD = {
+    "raises": (("1 / 0",), r"net.py:2: loading the model source raised ZeroDivisionError"),
+    "syntax": ((MODEL, "def calibration(:"), r"net.py:3: .*SyntaxError"),
+    "exits": (("raise SystemExit(3)",), r"net.py:2: .*SystemExit: 3"),
+    "import": (("import not_installed",), r"net.py:2: .*No module named 'not_installed'"),
+    "weights": (("def model():", "  torch.load('gone.pt')"), r"net.py:3: model\(\) raised FileNotFoundError.*gone.pt"),
+    "no model": ((CALIBRATION,), r"net.py has no function model\(\)"),
+    "an instance": (("model = nn.ReLU()", CALIBRATION), r"net.py has no function model\(\)"),
+    "no calibration": ((MODEL,), r"net.py has no function calibration\(\)"),
+    "no module": (("def model(): return {}", CALIBRATION), r"net.py:2: model\(\) returns a value of type dict"),
+    "none": (giving("None"), r"net.py:3: calibration\(\) gives None"),
+    "empty": (giving("[]"), r"net.py:3: calibration\(\) gives no samples"),
+    "nan": (giving("[torch.ones(1, 4), torch.ones(1, 4) * np.nan]"), r"net.py:3: sample 1 of calibration\(\) holds NaN"),
+    "ragged": (giving("[torch.ones(1, 4), torch.ones(2, 4)]"), r"sample 1 .* is float32\[2, 4\], but the first .*\[1, 4\]"),
+    "text": (giving("['cat.png']"), r"sample 0 of calibration\(\) holds a value of type str"),
+    "endless": (giving("(np.ones(4) for _ in iter(int, 1))"), "beyond the limit"),
+    "empty stream": (giving("[toolgen.Stream([])]"), "a Stream with no steps"),
+    "wrong shape": (giving("[torch.ones(1, 5)]"), r"net.py:2: on calibration call 0, the model raised .*1x5.*\[1, 5\]"),
+    "generator": ((MODEL, "def calibration():", "  yield torch.ones(1, 4)", "  yield {}['a']"), r"net.py:5: .*KeyError"),
+    "no label": ((MODEL, CALIBRATION, "validation = lambda: calibration()"), r"net.py:4: .* must be a pair"),
+    "forward raises": ((*with_forward("return x.nothing"), CALIBRATION), r"net.py:4: .*AttributeError"),
+    "branch": ((*with_forward("x = x + 1", "return x if x.sum() > 0 else -x"), CALIBRATION), r"net.py:5: .*depend on its data"),
+    "selection": ((*with_forward("return x[x > 0]"), CALIBRATION), r"net.py:4: in index, .*depends on the data"),
+    "numpy": ((*with_forward("return torch.tensor(np.sin(x.numpy()))"), CALIBRATION), r"net.py:4: torch.export cannot"),
+    "no output": ((*with_forward("return None"), CALIBRATION), "returns no tensor that depends on its input"),
+    "float nan": ((*with_forward("return (x - 5).log()"), CALIBRATION), "the float model gives NaN on calibration call 0"),
+    "noise": ((*with_forward("return x + torch.randn(4)"), CALIBRATION), r"net.py:4: in randn, .*random numbers"),
+    "huge": ((*with_forward("return x.expand(1 << 24, 4)[:2]"), CALIBRATION), r"net.py:4: .*beyond the limit"),
+    "hidden state": (
+        ("class Net(nn.Module):", "  last = None", "  def forward(self, x):", "    y = x if self.last is None else x - self.last",
+         "    self.last = x", "    return y", "model = lambda: Net()", CALIBRATION),
+        "State belongs in a buffer",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_a_bad_source_is_explained(tmp_path, case):
+    lines, expected = BAD[case]
+    with pytest.raises(ToolgenError, match=expected) as caught:
+        export_file(write(tmp_path, *lines))
+    assert len(str(caught.value)) < 700
+    assert "Traceback" not in str(caught.value)
+
+
+def test_one_message_lists_every_unsupported_operator(tmp_path):
+    write(
+        tmp_path,
+        "class Spectrum(nn.Module):",
+        "  def forward(self, x):",
+        "    return torch.fft.rfft(x).abs()",
+        name="parts.py",
+    )
+    source = write(
+        tmp_path,
+        "import parts",
+        "class Net(nn.Module):",
+        "  def __init__(self):",
+        "    super().__init__()",
+        "    self.front = nn.Sequential(nn.Linear(4, 8), parts.Spectrum())",
+        "    self.cube = nn.Conv3d(1, 1, 1)",
+        "  def forward(self, x):",
+        "    x = self.front(x).sort().values.relu()",
+        "    return self.cube(x.view(1, 1, 1, 1, 5))",
+        "model = lambda: Net()",
+        CALIBRATION,
+    )
+    with pytest.raises(ToolgenError) as caught:
+        export_file(source)
+    assert re.findall(r"(\w+\.py:\d+): in ([\w.]+), (\w+)", str(caught.value)) == [
+        ("parts.py:4", "front.1.fft_rfft", "fft_rfft"),
+        ("net.py:9", "sort", "sort"),
+        ("net.py:10", "cube", "conv3d"),
+    ]
+
+
+def test_a_mistyped_layer_name_gets_a_suggestion(tmp_path):
+    source = write(tmp_path, "def model(): return nn.TransformerEncoderLayer(4, 1, 4)", CALIBRATION)
+    with pytest.raises(ToolgenError, match=r"keep_float names linaer1, .* Did you mean linear1\?"):
+        export_file(source, keep_float=("linaer1",))
+
+
+SAMPLES = "torch.linspace(-2, 2, 32).sin().reshape(8, 4)"
+LOADER = f"data.DataLoader(data.TensorDataset({SAMPLES}, torch.arange(8) // 3), batch_size=%d)"
+VARIATIONS = {
+    "float64": giving(f"{SAMPLES}.double().split(1)"),
+    "numpy": giving(f"list({SAMPLES}.numpy().astype(float)[:, None])"),
+    "tuples": giving(f"((x,) for x in {SAMPLES}.split(1))"),
+    "with labels": giving(f"[(x, 1) for x in {SAMPLES}.split(1)]"),
+    "by name": giving(f"[dict(input=x, label=2) for x in {SAMPLES}.split(1)]"),
+    "gradients": giving(f"{SAMPLES}.requires_grad_().split(1)"),
+    "loader": giving(LOADER % 1),
+    "double model": (MODEL + ".double()", CALIBRATION),
+}
+
+
+@pytest.mark.parametrize("case", VARIATIONS)
+def test_a_variation_gives_the_same_file(tmp_path, case):
+    plain = export_file(write(tmp_path, MODEL + ".eval()", CALIBRATION))
+    assert plain.sqnrs()[0] > 30
+    assert export_file(write(tmp_path, *VARIATIONS[case])).data == plain.data
+
+
+@pytest.mark.parametrize(("batch", "shape"), [(1, (8,)), (3, (2, 3))])
+def test_validation_takes_a_loader_with_any_batch_size(tmp_path, batch, shape):
+    samples = export_file(write(tmp_path, *giving(LOADER % batch), f"def validation(): return {LOADER % 3}")).samples
+    assert samples.validation.labels.shape == shape
+    assert np.array_equal(samples.validation.labels.ravel(), (np.arange(8) // 3)[: np.prod(shape)])
+
+
+def test_an_unseeded_source_gives_the_same_file_from_any_folder(tmp_path):
+    lines = "import helper", MODEL, "def calibration(): return np.random.rand(9, 1, 4) * helper.gain"
+    files = []
+    for folder in (tmp_path / "one", tmp_path / "naïve café"):
+        folder.mkdir()
+        write(folder, "gain = 1 + random.random()", name="helper.py")
+        source = write(folder, *lines, name="2nd-model.py")
+        source.write_bytes(b"\xef\xbb\xbf" + source.read_bytes().replace(b"\n", b"\r\n"))
+        files.append(export_file(source))
+    assert files[0].data == files[1].data
+    assert {node.origin.source for node in files[0].graph.nodes} == {"2nd-model.py:3"}
