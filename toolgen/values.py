@@ -2,8 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
+Parser = Callable[[Any], Any]
 _SIZE = re.compile(r"(0x[0-9a-f]+|\d+(?:\.\d+)?) ?(?:([km])i?b?|b|bytes)?", re.IGNORECASE)
 _UNITS = {None: 1, "k": 1 << 10, "m": 1 << 20}
 
@@ -24,6 +26,15 @@ def parse_range(value: object) -> range:
     if not plus:
         raise ValueError("ADDRESS+SIZE, such as 0x80000000+32K")
     return range(parse_size(start), parse_size(start) + parse_size(size))
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"another word. {suggest(value, choices)}")
+        return value
+
+    return parse
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

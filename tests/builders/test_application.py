@@ -80,6 +80,28 @@ def test_compile_commands_work_and_keep_their_flags_from_the_kernels(project):
     subprocess.run(by_name["main.c"]["arguments"], cwd=by_name["main.c"]["directory"], check=True)
 
 
+def test_an_sconscript_with_a_variant_folder_and_a_library(project):
+    (project / "util/level.c").write_text("int level(void) { return 7; }")
+    (project / "util/app.c").write_text("int level(void);\nint main(void) { return level(); }")
+    (project / "util/SConscript").write_text(
+        'Import("env")\n'
+        'library, model = env.StaticLibrary("level", "level.c"), env.ModelSources("#dense.pte")\n'
+        'env.Alias("app", env.Run(env.Firmware("app", ["app.c", model], LIBS=library)))\n'
+    )
+    with (project / "SConstruct").open("a") as file:
+        file.write('SConscript("util/SConscript", "env", variant_dir="variant", duplicate=False)\n')
+    assert "main() returned 7" in scons("app", cwd=project, fails=True)
+    (project / "util/level.c").write_text("int level(void) { return 0; }")
+    scons("app", cwd=project)
+
+
+def test_one_file_cannot_be_wanted_in_two_ways(project):
+    with (project / "SConstruct").open("a") as file:
+        file.write('env.ModelSources(env.Pte("dense.pte"))\nprint("same")\nenv.ModelSources("dense.pte", STRICT=1)\n')
+    printed = scons(cwd=project, fails=True)
+    assert "same" in printed and "dense.h is wanted twice" in printed
+
+
 def test_each_way_to_fail_is_named(project):
     cases = {
         "int main(void) { return -3; }": ["main() returned -3"],

@@ -1,4 +1,4 @@
-"""The E8's own linker script, start-up and UART code, built for a core without Helium and run on a model of the chip."""
+"""The E8's own linker script, start-up and UART code, built for a core without Helium, on a model of the chip."""
 
 import numpy as np
 import pytest

@@ -56,7 +56,7 @@ def test_an_update_keeps_other_entries_and_edits_and_ignores_a_failed_run(path):
 def test_a_broken_file(path, old, new, message):
     edit(path, old, new)
     with pytest.raises(ToolgenError, match=message):
-        Baseline(path)
+        Baseline(path).check_file()
 
 
 def test_any_message_stays_text_in_the_xml():

@@ -8,6 +8,7 @@ import signal
 
 import pytest
 import serial
+from elftools.elf.elffile import ELFFile
 
 from tests.support import stand_ins
 from tests.support.project import (
@@ -29,6 +30,8 @@ from toolgen.hil.baseline import Baseline
 from toolgen.hil.build import Build
 from toolgen.hil.suite import hil
 from toolgen.hil.target import connect
+
+UNDEFINED_INSTRUCTION = b"\x00\xde"
 
 
 @pytest.fixture
@@ -152,6 +155,18 @@ def test_a_hang_in_the_inference(own_image):
     with WiredBoard(image) as board:
         on_request(board, Kind.INVOKE, range(99), lambda _: None)
         fails(image, board, "the inference hangs: .* within 3 s", timeout=3)
+
+
+def test_a_hard_fault_names_its_function_and_line(own_image, tmp_path):
+    image = own_image()
+    with image.open("rb") as file:
+        elf = ELFFile(file)
+        (symbol,) = elf.get_section_by_name(".symtab").get_symbol_by_name("dense_invoke")
+        (offset,) = elf.address_offsets(symbol["st_value"] & ~1)
+    content = image.read_bytes()
+    (tmp_path / "broken.elf").write_bytes(content[:offset] + UNDEFINED_INSTRUCTION + content[offset + 2 :])
+    with WiredBoard(tmp_path / "broken.elf") as board:
+        fails(image, board, r"undefined instruction\)\n  in \w+ at build/.*:\d+ .*\n  last call from runner_self_test")
 
 
 def test_old_firmware_is_stale(own_image):

@@ -1,14 +1,12 @@
 """The keys of board.toml and what each may hold."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from toolgen.board.facts import CPUS
-from toolgen.values import parse_range, parse_size, suggest
+from toolgen.values import Parser, one_of, parse_range, parse_size, suggest
 
 VERSION = 1
-Parser = Callable[[Any], Any]
 
 
 class Invalid(Exception):
@@ -19,15 +17,6 @@ def _of_type(kind: type, expected: str) -> Parser:
     def parse(value: Any) -> Any:
         if type(value) is not kind:
             raise ValueError(expected)
-        return value
-
-    return parse
-
-
-def _one_of(*choices: str) -> Parser:
-    def parse(value: Any) -> str:
-        if value not in choices:
-            raise ValueError(f"one of {', '.join(choices)}")
         return value
 
     return parse
@@ -52,7 +41,7 @@ _TEXT, _FLAG = _of_type(str, "text in quotes"), _of_type(bool, "true or false")
 # A key that ends in "?" is optional; "*" stands for any name.
 SCHEMA: dict[str, Any] = {
     "version": _count,
-    "cpu": _one_of(*CPUS),
+    "cpu": one_of(*CPUS),
     "clock_hz": _hertz,
     "interrupts": parse_size,
     "boot": _TEXT,
@@ -63,7 +52,7 @@ SCHEMA: dict[str, Any] = {
         "*": {
             "origin": parse_size,
             "size": _count,
-            "holds": _list_of(_one_of("code", "data", "weights")),
+            "holds": _list_of(one_of("code", "data", "weights")),
             "loaded?": _FLAG,
             "writable?": _FLAG,
         }

@@ -24,11 +24,11 @@ def main() -> int:
 
     try:
         tell("progress", "loading PyTorch")
-        from toolgen.frontend import pipeline
+        from toolgen.frontend.pipeline import export
 
         sys.dont_write_bytecode = True  # a .pyc would hide an edit made within the same second
         reads = Reads(source, options.calibration_data)
-        pte, made = pipeline.export(source, options, lambda text: tell("progress", text))
+        pte, made = export(source, options, lambda text: tell("progress", text))
         record = reads.finish()
         samples.write(samples_path, made)
         write_atomically(pte_path, pte)

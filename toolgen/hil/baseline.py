@@ -21,10 +21,13 @@ Figures = dict[str, dict[str, float]]  # "image" or a model's name, then a key o
 
 class Baseline:
     def __init__(self, path: Path, required: bool = False, updating: bool = False) -> None:
-        self._path, self._updating = path, updating
-        if required and not updating and not path.exists():
-            raise ToolgenError(f"baseline={path} does not exist. Make it with update_baseline=1.")
-        self._read()  # a broken file should not cost a run
+        self._path, self._required, self._updating = path, required, updating
+
+    def check_file(self) -> None:
+        """A missing or broken file should not cost a run."""
+        if self._required and not self._updating and not self._path.exists():
+            raise ToolgenError(f"baseline={self._path} does not exist. Make it with update_baseline=1.")
+        self._read()
 
     def judge(self, setup: str, figures: Figures, all_else_passed: bool) -> list[Check]:
         """`setup` names what must be equal for figures to be comparable."""

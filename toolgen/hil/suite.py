@@ -38,6 +38,7 @@ def hil(
     memory = {key: build.facts[key] for key in ("flash_bytes", "ram_bytes")}
     record: dict[str, Any] = {"board": build.board.name, "build_id": build.facts["build_id"], **memory, "models": {}}
     try:
+        baseline.check_file()
         models = [build.single(only)] if inputs else build.chosen(only)
         _test(build, connection, [Workload.of(model, inputs, samples, USUAL_CALLS) for model in models], checks, record)
         figures: Figures = {"image": memory}
@@ -87,7 +88,7 @@ def _check_outputs(trial: Trial) -> Check:
             reference.reset()
         expected = reference.run(inputs)
         if not ir.outputs_match(model.graph, expected, inference.outputs):
-            wrong, first = wrong + 1, first or f"sample {index}, {_first_difference(expected, inference.outputs)}"
+            wrong, first = wrong + 1, first or f"sample {index}, {_largest_difference(expected, inference.outputs)}"
     if wrong:
         return Check(
             model.name, "outputs", "failed", f"{wrong:,} of {count:,} differ from the reference; first {first}"
@@ -96,11 +97,11 @@ def _check_outputs(trial: Trial) -> Check:
     return Check(model.name, "outputs", "passed", f"all {count:,} equal the reference {how}")
 
 
-def _first_difference(expected: list[np.ndarray], actual: list[np.ndarray]) -> str:
-    for index, (want, got) in enumerate(zip(expected, actual, strict=True)):
-        for at in np.flatnonzero(want != got)[:1]:
-            return f"output{index}[{at}] is {got.flat[at]}, not {want.flat[at]}"
-    return "in the sign of a zero"
+def _largest_difference(expected: list[np.ndarray], actual: list[np.ndarray]) -> str:
+    gaps = [np.abs(want.astype(float) - got).ravel() for want, got in zip(expected, actual, strict=True)]
+    index = int(np.argmax([gap.max() for gap in gaps]))
+    at = gaps[index].argmax()
+    return f"output{index}[{at}] is {actual[index].flat[at]}, not {expected[index].flat[at]}"
 
 
 def _check_guards(trial: Trial) -> Check:

@@ -15,6 +15,12 @@ PARTS = ("text", "stack", "arena", "bss", "data", "kernels", "weights")
 ZEROED = ("stack", "arena", "bss")
 _ROLES = {"kernels": "code", "weights": "weights"}
 _LABELS = {"text": "other code", "bss": "zeroed variables", "data": "initialised variables"}
+_ADVICE = {
+    "weights": "fewer channels or features in those layers",
+    "arena": "a smaller input, an earlier stride, or fewer channels in those layers",
+    "kernels": "kernels=portable, or fewer shapes of layer",
+    "stack": "a smaller stack_bytes=",
+}
 _SLACK = 128  # a memory's padding can differ between the link that measures and the real one
 
 
@@ -65,20 +71,18 @@ def usage(places: Places, sizes: Mapping[str, int]) -> Counter[str]:
 
 
 def explain(sizes: Mapping[str, int], models: Sequence[Any]) -> list[str]:
-    """Lines that say what takes the room, which layers cause the largest part, and what to try."""
+    """Lines that say what takes the room, which layers cause it, and what to try."""
     ranked = sorted((part for part in sizes if sizes[part]), key=lambda part: -sizes[part])
     lines = ["  needed for: " + ", ".join(f"{_LABELS.get(part, part)} {sizes[part]:,}" for part in ranked)]
-    if models and ranked[0] == "weights":
+    culprit = next((part for part in ranked if models and part in ("weights", "arena")), None)
+    if culprit == "weights":
         steps = [(step["weight_bytes"], model["name"], step) for model in models for step in model["steps"]]
         for size, name, step in sorted(steps, key=lambda entry: -entry[0])[:3]:
             lines.append(f"  {size:,} bytes of weights in {name}: {', '.join(step['layers'])}")
-        return [*lines, "Try fewer channels or features in those layers."]
-    if models and ranked[0] == "arena":
+    elif culprit == "arena":
         model = max(models, key=lambda model: model["arena_bytes"])
         lines.append(f"  the arena of {model['name']} peaks at: {', '.join(model['peak_layers'])}")
-        return [*lines, "Try a smaller input, an earlier stride, or fewer channels in those layers."]
-    advice = {"stack": "a smaller stack_bytes=", "kernels": "kernels=portable, or fewer shapes of layer"}
-    return [*lines, f"Try {advice.get(ranked[0], 'a smaller application; firmware.map lists its largest objects')}."]
+    return [*lines, f"Try {_ADVICE.get(ranked[0], 'a smaller application; the .map file lists what it holds')}."]
 
 
 def _candidates(board: Board, part: str, chosen: str | None) -> list[Place]:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+MAX_WARNINGS = 10
+
 
 def of_build(report: dict[str, Any], image: Path) -> str:
     facts, inside = report["image"], image.is_relative_to(Path.cwd())
@@ -19,7 +21,9 @@ def of_build(report: dict[str, Any], image: Path) -> str:
     used = {name: memory["used"] / memory["bytes"] for name, memory in facts["memories"].items() if memory["used"]}
     lines.append("  memory used: " + ", ".join(f"{name} {share:.1%}" for name, share in used.items()))
     for name, model in report["models"].items():
-        lines += [f"warning: {name}: {warning}" for warning in model["warnings"]]
+        lines += [f"warning: {name}: {warning}" for warning in model["warnings"][:MAX_WARNINGS]]
+        if (more := len(model["warnings"]) - MAX_WARNINGS) > 0:
+            lines.append(f"warning: {name}: and {more} more, which report.json lists")
     return "\n".join(lines + facts["warnings"])
 
 

@@ -61,9 +61,14 @@ def step(
 ) -> Any:
     """Build `targets` again when a source or the settings, which JSON must be able to hold, change."""
     nodes = [file_node(env, path) for path in targets]
-    built = env.Command(nodes, sources, action(work, f"{label} {nodes[0]}"))
-    env.Depends(built, env.Value(digest_of(settings)))
-    return built
+    signature = digest_of([settings, [source.path for source in sources]])
+    if getattr(nodes[0].attributes, "signature", signature) != signature:
+        raise ToolgenError(f"{nodes[0]} is wanted twice, in different ways. Give one its own name or BUILD_DIR.")
+    if not nodes[0].has_builder():
+        nodes[0].attributes.signature = signature
+        env.Command(nodes, sources, action(work, f"{label} {nodes[0]}"))
+        env.Depends(nodes, env.Value(digest_of(settings)))
+    return nodes
 
 
 def file_node(env: Environment, path: Path) -> Any:

@@ -56,7 +56,11 @@ def build_folder(env: Environment) -> Path:
         atexit.register(release)
         env.SConsignFile(".sconsign", _signatures)
     if cache := option(env, "cache_dir"):
-        env.CacheDir(str(cache))
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ToolgenError(f"cache_dir={cache}: {error.strerror}") from None
+        env.CacheDir(str(cache).replace("$", "$$"))
     return folder
 
 

@@ -13,6 +13,7 @@ from SCons.Subst import SUBST_CMD, Literal
 from toolgen import resource
 from toolgen.image.toolchain import APPLICATION_FLAGS, COMMON_FLAGS, Toolchain
 
+from .actions import path_of
 from .settings import board_of, option
 
 _toolchain = functools.cache(Toolchain)
@@ -46,6 +47,12 @@ def _includes(target: Any, source: Any, env: Environment, for_signature: bool) -
     return [Literal(f"-I{folder.name if for_signature else folder.abspath}") for folder in folders]
 
 
+def _source(target: Any, source: Any, env: Environment, for_signature: bool) -> Literal:
+    """Always absolute: SCons's mix of relative and absolute paths would show in the debug information."""
+    node = source[0].get()
+    return Literal(node.name if for_signature else str(path_of(node)))
+
+
 def _neutral_paths(env: Environment) -> list[str]:
     """Keep the places of the project, of toolgen and of the build folder out of the debug information."""
     names = {resource("firmware"): "firmware", resource("boards"): "boards", option(env, "build_dir"): "build"}
@@ -73,7 +80,7 @@ def generate(env: Environment) -> None:
         ASCOMSTR="assemble $SOURCE",
         ASPPCOMSTR="assemble $SOURCE",
         _CPPINCFLAGS=_includes,
+        _SOURCE=_source,
     )
-    # Relative for one build folder and absolute for another, paths would leave different debug information.
     for command in ("CCCOM", "CXXCOM", "ASCOM", "ASPPCOM"):
-        env[command] = env[command].replace("$SOURCES", "${SOURCE.abspath}")
+        env[command] = env[command].replace("$SOURCES", "$_SOURCE")

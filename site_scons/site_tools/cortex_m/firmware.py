@@ -22,7 +22,7 @@ from .settings import board_of, option, options
 
 def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any:
     """Returns the ELF's node first, then report.json's, then the other results'."""
-    env = env.Override(overrides)
+    env = env.Clone(**overrides)
     board, toolchain = board_of(env), toolchain_of(env)
     name = Path(name).name.removesuffix(".elf")
     folder = board_folder(env) / ("" if name == "firmware" else name)
@@ -65,7 +65,8 @@ def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any
     env.Clean(built, [file_node(env, path) for path in binary_paths(elf, board).values()])
     env.Clean(built, [file_node(env, folder / file) for file in ("hil.xml", "hil.json")])
     database = _compile_commands(env, folder, [node for node in (*fixed, *runner, *application) if _compiled(node)])
-    env.Default(database, built)
+    env.Requires(built, database)
+    env.Default(built)
     return built + database
 
 

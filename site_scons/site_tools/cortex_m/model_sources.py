@@ -40,9 +40,6 @@ def model_sources(env: Environment, source: Any, **overrides: Any) -> Any:
     code = code_digest("codegen", "kernels", "plan", "pte", "ir")
     settings = [repr(replace(chosen, cmsis_nn=None)), repr(library and library.version), code]
     targets = [folder / file for file in file_names(name)]
-    first = env.fs.File(str(targets[0]))
-    if first.has_builder():
-        return list(first.attributes.model.files.values())
     built = step(env, targets, [node], settings, work, "generate")
     model = Model(name, node, {file.name.removeprefix(name): file for file in built}, library)
     for file in built:
@@ -59,7 +56,7 @@ def _codegen_options(env: Environment) -> tuple[Options, Any]:
 
         library = find(tree, option(env, "cmsis_core"), board.cpu.isa)
     rest = options(env, "strict", "weights_section", "kernels_section")
-    return Options(kernels=kernels, isa=board.cpu.isa, cmsis_nn=library and library.root, **rest), library
+    return Options(kernels=kernels, isa=board.cpu.isa, cmsis_nn=library.root if library else None, **rest), library
 
 
 def generate(env: Environment) -> None:

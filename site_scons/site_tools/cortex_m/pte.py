@@ -35,10 +35,8 @@ def pte(env: Environment, source: Any, **overrides: Any) -> Any:
     made = file_node(env, target)
     if path == target:
         return [made]
-    if made.has_builder():
-        if made.sources[0] is not node:
-            raise ToolgenError(f"{made.sources[0]} and {node} are both named {target.stem}. Rename one.")
-        return [made]
+    if made.has_builder() and made.sources[0] is not node:
+        raise ToolgenError(f"{made.sources[0]} and {node} are both named {target.stem}. Rename one.")
     built = _copy(env, node, target) if path.suffix == ".pte" else _export(env, node, target)
     made.attributes.samples = built[1] if len(built) > 1 else None
     made.attributes.reads = built[2] if len(built) > 2 else None

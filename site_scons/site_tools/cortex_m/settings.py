@@ -4,7 +4,6 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,9 @@ from toolgen.codegen.options import KERNEL_SETS
 from toolgen.errors import ToolgenError
 from toolgen.export import CALIBRATIONS
 from toolgen.image.toolchain import TOOLCHAINS
-from toolgen.values import parse_range, parse_size, suggest
+from toolgen.values import Parser, one_of, parse_range, parse_size, suggest
 
 from .actions import method
-
-Parser = Callable[[Any], Any]
 
 
 def _flag(value: Any) -> bool:
@@ -30,15 +27,6 @@ def _flag(value: Any) -> bool:
     if word not in ("1", "yes", "true", "on", "0", "no", "false", "off"):
         raise ValueError("1 or 0")
     return word in ("1", "yes", "true", "on")
-
-
-def _choice(*choices: str) -> Parser:
-    def parse(value: Any) -> str:
-        if value not in choices:
-            raise ValueError(f"another word. {suggest(value, choices)}")
-        return value
-
-    return parse
 
 
 def _list(parse: Parser) -> Parser:
@@ -88,13 +76,13 @@ OPTIONS = {
     "board": Option(str, f"{', '.join(boards.bundled_boards())}, or the path of a board folder", "corstone300"),
     "core": Option(str, "which core of the board: hp or he on the E8"),
     "model": Option(_list(_path), "a .py, .pt2 or .pte; several, with commas", ()),
-    "kernels": Option(_choice(*KERNEL_SETS), "helium (where the core has it), cmsis-nn, portable"),
+    "kernels": Option(one_of(*KERNEL_SETS), "helium (where the core has it), cmsis-nn, portable"),
     "cmsis_nn": Option(_path, "your CMSIS-NN source tree or pack; implies kernels=cmsis-nn"),
     "cmsis_core": Option(_path, "CMSIS-Core, which only CMSIS-NN 4.0 needs"),
     "build_dir": Option(_path, "where results go", "build"),
     "cache_dir": Option(_path, "an SCons CacheDir, to share exports and objects between clones"),
-    "toolchain": Option(_choice(*TOOLCHAINS), "gcc or clang", "gcc"),
-    "calibration": Option(_choice(*CALIBRATIONS), "minmax or histogram", "minmax"),
+    "toolchain": Option(one_of(*TOOLCHAINS), "gcc or clang", "gcc"),
+    "calibration": Option(one_of(*CALIBRATIONS), "minmax or histogram", "minmax"),
     "calibration_data": Option(_path, "an .npz of inputs, for a .pt2"),
     "keep_float": Option(_list(str), "layers to keep in float, with commas", ()),
     "min_accuracy": Option(_share, "fail below this top-1 accuracy, such as 97%"),
@@ -114,7 +102,7 @@ OPTIONS = {
     "max_ram": Option(parse_size, "fail if arena, variables and stack need more"),
     "port": Option(str, "the console's serial port or pyserial URL; default: an emulator"),
     "baud": Option(_count, "the console's speed, on the host and in the firmware; default 115200"),
-    "emulator": Option(_choice("qemu", "fvp"), "qemu or fvp", "qemu"),
+    "emulator": Option(one_of("qemu", "fvp"), "qemu or fvp", "qemu"),
     "timeout": Option(_number, "seconds to wait for the target; default 10, and more for a large model"),
     "wait": Option(_number, "seconds to wait for a board that another job holds", 60),
     "inputs": Option(_path, "run, hil: an .npz of inputs"),
@@ -123,13 +111,13 @@ OPTIONS = {
     "samples": Option(_count, "run, hil: how many inferences"),
     "baseline": Option(_path, "hil: the baseline; default hil-baseline.json, if it exists"),
     "update_baseline": Option(_flag, "hil: record this run in the baseline", False),
-    "flasher": Option(_choice("setools", "jlink", "pyocd", "mps3", "none"), "setools, jlink, pyocd, mps3 or none"),
+    "flasher": Option(one_of("setools", "jlink", "pyocd", "mps3", "none"), "setools, jlink, pyocd, mps3 or none"),
     "flash_tool": Option(_path, "the SETOOLS folder, JLinkExe, pyocd, or the MPS3's drive"),
     "flash_port": Option(str, "the serial port of the Secure Enclave or the MPS3's controller"),
     "flash_timeout": Option(_number, "seconds for each step of flashing", 300),
     "probe": Option(str, "the debug probe's serial number"),
     "pack": Option(_path, "pyOCD: the device's CMSIS pack"),
-    "revision": Option(_choice("A0", "A1"), "SETOOLS: the chip's revision", "A1"),
+    "revision": Option(one_of("A0", "A1"), "SETOOLS: the chip's revision", "A1"),
     "image": Option(_path, "flash: an ELF that was built earlier"),
     "dry_run": Option(_flag, "flash: print each step and do nothing", False),
 }

@@ -101,8 +101,9 @@ class Convolve(LibraryCall[ops.Conv | ops.Linear]):
         super().__init__(node, target)
         self.layer = layer = ConvLayer.of(node)
         self.depthwise = layer.groups == layer.input[3] > 1
-        # From 4.1 the wrapper's route for a single row fails or is wrong with a stride.
-        self.direct = layer.input[1] == layer.op.window.kernel[0] == 1 and not layer.is_pointwise and not self.depthwise
+        # From 4.1 the wrapper's route for a single row fails or is wrong with a stride, and it may overlook groups.
+        one_row = layer.input[1] == layer.op.window.kernel[0] == 1 and not layer.is_pointwise
+        self.direct = (one_row or layer.groups > 1) and not self.depthwise and target.cmsis_nn >= (4, 1)
         self.name = (
             "arm_convolve_s8" if self.direct else f"arm_{'depthwise_conv' if self.depthwise else 'convolve'}_wrapper_s8"
         )
