@@ -1,0 +1,80 @@
+"""Replay a plan byte by byte. It takes the kernels' word for what they read, and nothing from the planner but offsets."""
+
+import numpy as np
+
+from toolgen.ir import ops
+
+
+class Overwritten(AssertionError):
+    pass
+
+
+def check(graph, plan, footprints):
+    """Every byte carries a tag for what it holds. Each read must find the tags that its producer wrote."""
+    arena, tags, first_tag = np.full(plan.arena_bytes, -1), {}, 0
+    for tensor in [port.tensor for port in graph.inputs] + [y for node in graph.nodes for y in node.outputs]:
+        tags[tensor], first_tag = np.arange(tensor.nbytes) + first_tag, first_tag + tensor.nbytes
+    for node in graph.nodes:
+        if node not in footprints and node.inputs[0] in tags:
+            assert isinstance(node.op, ops.Copy)
+            tags[node.output] = tags[node.inputs[0]].reshape(node.inputs[0].size, -1)[node.op.walk.indices].ravel()
+
+    def part(tensor, row):
+        place, size = plan.place(tensor), tensor.nbytes if row is None else tensor.nbytes // (tensor.shape[0] * tensor.shape[1])
+        start = place.offset + (0 if row is None else row % (place.ring or row + 1)) * size
+        assert start >= 0 and start + size <= len(arena)
+        return slice(start, start + size), tags[tensor][(row or 0) * size :][:size]
+
+    def read(tensor, row=None):
+        if plan.place(tensor).in_arena:
+            where, expected = part(tensor, row)
+            if not np.array_equal(arena[where], expected):
+                raise Overwritten(f"{tensor}, row {row}")
+
+    def write(tensor, row=None):
+        where, written = part(tensor, row)
+        arena[where] = written
+
+    def scratch(node, claim):
+        if size := footprints[node].scratch:
+            where, tag = slice(plan.scratch[node].offset, plan.scratch[node].offset + size), -2 - graph.nodes.index(node)
+            if claim:
+                arena[where] = tag
+            elif len(arena[where]) < size or (arena[where] != tag).any():
+                raise Overwritten(f"the scratch of {node.origin.layer}")
+
+    def run_whole(node):
+        """An input may be overwritten only if the kernel allows it at that distance."""
+        spared = []
+        for index, x in enumerate(node.inputs):
+            read(x)
+            lead = footprints[node].leads.get(index)
+            if lead is None or plan.place(node.output).offset + lead > plan.place(x).offset:
+                spared.append(x)
+        for y in node.outputs:
+            write(y)
+        for tensor in (*spared, *node.outputs):
+            read(tensor)
+
+    def run_row(node, row):
+        access = footprints[node].rows
+        reads = [(x, at) for index, x in enumerate(node.inputs) for at in (access.reads[row] if index in access.inputs else [None])]
+        for operand in reads:
+            read(*operand)
+        write(node.output, row)
+        for operand in [] if access.buffered else reads:
+            read(*operand)
+
+    for port in graph.inputs:
+        write(port.tensor)
+    for step in plan.steps:
+        for node in step.nodes:
+            scratch(node, claim=True)
+        for turn, position in enumerate(step.turns):
+            run_row(step.nodes[position], step.turns[:turn].count(position))
+        if not step.turns:
+            run_whole(*step.nodes)
+        for node in step.nodes:
+            scratch(node, claim=False)
+    for tensor in graph.results:
+        read(tensor)
