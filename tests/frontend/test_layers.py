@@ -118,3 +118,8 @@ def test_a_camera_picture_stays_uint8_and_its_normalisation_folds(padding, convo
     exported = check(model, draw(lambda: torch.randint(256, (1, 6, 7, 3), dtype=torch.uint8)), 35)
     assert exported.graph.inputs[0].dtype == "uint8"
     assert [name for name in exported.operators if name != "reshape"] == ["table"] + ["conv"] * convolutions
+
+
+def test_an_input_that_is_never_read_keeps_its_place():
+    exported = check(fn(lambda unused, x: x.tanh()), draw((2, 3), (4, 5)))
+    assert [port.shape for port in exported.graph.inputs] == [(2, 3), (4, 5)]

@@ -45,28 +45,51 @@ BAD = {
     "no module": (("def model(): return {}", CALIBRATION), r"net.py:2: model\(\) returns a value of type dict"),
     "none": (giving("None"), r"net.py:3: calibration\(\) gives None"),
     "empty": (giving("[]"), r"net.py:3: calibration\(\) gives no samples"),
-    "nan": (giving("[torch.ones(1, 4), torch.ones(1, 4) * np.nan]"), r"net.py:3: sample 1 of calibration\(\) holds NaN"),
-    "ragged": (giving("[torch.ones(1, 4), torch.ones(2, 4)]"), r"sample 1 .* is float32\[2, 4\], but the first .*\[1, 4\]"),
+    "nan": (
+        giving("[torch.ones(1, 4), torch.ones(1, 4) * np.nan]"),
+        r"net.py:3: sample 1 of calibration\(\) holds NaN",
+    ),
+    "ragged": (
+        giving("[torch.ones(1, 4), torch.ones(2, 4)]"),
+        r"sample 1 .* is float32\[2, 4\], but the first .*\[1, 4\]",
+    ),
     "text": (giving("['cat.png']"), r"sample 0 of calibration\(\) holds a value of type str"),
     "endless": (giving("(np.ones(4) for _ in iter(int, 1))"), "beyond the limit"),
     "empty stream": (giving("[toolgen.Stream([])]"), "a Stream with no steps"),
     "wrong shape": (giving("[torch.ones(1, 5)]"), r"net.py:2: on calibration call 0, the model raised .*1x5.*\[1, 5\]"),
-    "generator": ((MODEL, "def calibration():", "  yield torch.ones(1, 4)", "  yield {}['a']"), r"net.py:5: .*KeyError"),
+    "generator": (
+        (MODEL, "def calibration():", "  yield torch.ones(1, 4)", "  yield {}['a']"),
+        r"net.py:5: .*KeyError",
+    ),
     "no label": ((MODEL, CALIBRATION, "validation = lambda: calibration()"), r"net.py:4: .* must be a pair"),
     "forward raises": ((*with_forward("return x.nothing"), CALIBRATION), r"net.py:4: .*AttributeError"),
-    "branch": ((*with_forward("x = x + 1", "return x if x.sum() > 0 else -x"), CALIBRATION), r"net.py:5: .*depend on its data"),
+    "branch": (
+        (*with_forward("x = x + 1", "return x if x.sum() > 0 else -x"), CALIBRATION),
+        r"net.py:5: .*depend on its data",
+    ),
     "selection": ((*with_forward("return x[x > 0]"), CALIBRATION), r"net.py:4: in index, .*depends on the data"),
     "numpy": ((*with_forward("return torch.tensor(np.sin(x.numpy()))"), CALIBRATION), r"net.py:4: torch.export cannot"),
     "no output": ((*with_forward("return None"), CALIBRATION), "returns no tensor that depends on its input"),
-    "float nan": ((*with_forward("return (x - 5).log()"), CALIBRATION), "the float model gives NaN on calibration call 0"),
+    "float nan": (
+        (*with_forward("return (x - 5).log()"), CALIBRATION),
+        "the float model gives NaN on calibration call 0",
+    ),
     "noise": ((*with_forward("return x + torch.randn(4)"), CALIBRATION), r"net.py:4: in randn, .*random numbers"),
     "huge": ((*with_forward("return x.expand(1 << 24, 4)[:2]"), CALIBRATION), r"net.py:4: .*beyond the limit"),
     "hidden state": (
-        ("class Net(nn.Module):", "  last = None", "  def forward(self, x):", "    y = x if self.last is None else x - self.last",
-         "    self.last = x", "    return y", "model = lambda: Net()", CALIBRATION),
+        (
+            "class Net(nn.Module):",
+            "  last = None",
+            "  def forward(self, x):",
+            "    y = x if self.last is None else x - self.last",
+            "    self.last = x",
+            "    return y",
+            "model = lambda: Net()",
+            CALIBRATION,
+        ),
         "State belongs in a buffer",
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", BAD)

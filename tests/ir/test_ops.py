@@ -16,7 +16,13 @@ seeds = st.integers(0, 2**32)
 @given(seeds, st.sampled_from([2, 7, 32, 100, 1000]), st.booleans(), st.sampled_from([1, 4, 30]))
 def test_norm_is_within_a_step_of_float(seed, length, centred, quietness):
     net = Net(seed)
-    x, gamma, beta, source, output = net.bytes(4, length) // quietness, net.floats(length), net.floats(length), net.quant(), net.quant()
+    x, gamma, beta, source, output = (
+        net.bytes(4, length) // quietness,
+        net.floats(length),
+        net.floats(length),
+        net.quant(),
+        net.quant(),
+    )
     real = source.dequantize(x).astype(float)
     real -= real.mean(1, keepdims=True) * centred
     exact = output.quantize(real / np.sqrt((real**2).mean(1, keepdims=True) + 1e-5) * gamma + beta)

@@ -30,7 +30,9 @@ def later_tree(folder, release):
     shutil.copytree(bakenn_cmsis()[1] / "Include", header.parent, dirs_exist_ok=True)
     sources = {path.stem: path for path in folder.rglob("*.c")}
     edit(header, r"\$Revision:\s*V\.[\d.]+", f"$Revision: V.{revision}")
-    edit(sources["arm_convolve_1_x_n_s8"], r"(output_data\)\s*\{)", r"\1 return ARM_CMSIS_NN_SUCCESS;")  # silently wrong
+    edit(
+        sources["arm_convolve_1_x_n_s8"], r"(output_data\)\s*\{)", r"\1 return ARM_CMSIS_NN_SUCCESS;"
+    )  # silently wrong
     if parameters:
         header.write_text(header.read_text() + f"void arm_vector_sum_s8({', '.join(['int'] * parameters)});\n")
         stand_in = Path(__file__).with_name("later_release.c").read_text()
@@ -64,7 +66,12 @@ def test_kernel_sums_and_strided_conv1d_suit_the_release(release, tmp_path):
 def test_scratch_follows_the_release_and_the_core(isa, release, general, depthwise, average, grouped):
     net = Net()
     x = net.input(1, 8, 8, 6)
-    net.conv(x, 5, (3, 3)), net.conv(x, 6, (3, 3), groups=6), net.add(ops.AvgPool(ir.Window((2, 2))), x), net.conv(x, 4, groups=2)
+    (
+        net.conv(x, 5, (3, 3)),
+        net.conv(x, 6, (3, 3), groups=6),
+        net.add(ops.AvgPool(ir.Window((2, 2))), x),
+        net.conv(x, 4, groups=2),
+    )
     kernels = [choose(node, "cmsis-nn", Target(isa, release)) for node in net.graph.nodes]
     sizes = [kernel.footprint().scratch if kernel.name.startswith("arm_") else None for kernel in kernels]
     assert sizes == [general, depthwise, average, grouped]

@@ -39,7 +39,12 @@ def test_ties_of_both_signs(kernels):
     y = net.add(ops.Conv(weights, np.zeros(4, np.int32), 0, requant, ir.Window((1, 1))), x)
     ramp = np.arange(-128, 128).astype(np.int8).reshape(x.shape)
     graph = net.finish(y, net.add(ops.AvgPool(ir.Window((1, 2))), x))
-    assert ir.Reference(graph).run([ramp])[0][0, 0, [128 - 6, 128 - 3, 128 + 3, 128 + 6], :2].tolist() == [[-3, -2], [-1, -1], [2, 1], [3, 2]]
+    assert ir.Reference(graph).run([ramp])[0][0, 0, [128 - 6, 128 - 3, 128 + 3, 128 + 6], :2].tolist() == [
+        [-3, -2],
+        [-1, -1],
+        [2, 1],
+        [3, 2],
+    ]
     check_on_target(graph, [[ramp], [ramp[:, :, ::-1]]], kernels=kernels)
 
 
@@ -67,7 +72,10 @@ def test_state_lasts_between_calls(kernels):
     x, window, delayed = net.input(1, 6), net.input(3, 6), net.input(3, 6)
     del net.graph.inputs[1:]
     shifted = net.add(ops.Concat(0), net.add(ops.Slice(0, 1, 3), window), x)
-    net.graph.states = [ir.State(window, net.bytes(3, 6), shifted), ir.State(delayed, np.zeros((3, 6), np.int8), window)]
+    net.graph.states = [
+        ir.State(window, net.bytes(3, 6), shifted),
+        ir.State(delayed, np.zeros((3, 6), np.int8), window),
+    ]
     check_on_target(net.finish(net.linear(shifted, 5), delayed), kernels=kernels)
 
 

@@ -45,12 +45,19 @@ def test_the_file_and_the_headers_hold_rows_of_inputs(inputs, outputs, tmp_path)
 def test_one_input_gives_its_column(inputs, outputs, kernels, board):
     data, weights = layer(inputs, outputs)
     columns = (0, 1, inputs - 1)
-    results = run_on_target(data, [[np.eye(inputs, dtype=np.int8)[column]] for column in columns], kernels=kernels, board=board)
+    results = run_on_target(
+        data, [[np.eye(inputs, dtype=np.int8)[column]] for column in columns], kernels=kernels, board=board
+    )
     assert [result[0].ravel().tolist() for result in results] == [weights[:, column].tolist() for column in columns]
 
 
-@pytest.mark.parametrize(("kernels", "board"), [*TARGETS, *((k, b) for k in ("cmsis-nn", "portable") for b in ("mps2_an386", "mps2_an505"))])
+@pytest.mark.parametrize(
+    ("kernels", "board"), [*TARGETS, *((k, b) for k in ("cmsis-nn", "portable") for b in ("mps2_an386", "mps2_an505"))]
+)
 def test_bias_and_zero_point_count_once_on_every_core(kernels, board):
     data, weights = layer(256, 4, zero_point=-101, bias=60)
     sample = np.full(256, -101, np.int8) + np.eye(256, dtype=np.int8)[200]
-    assert run_on_target(data, [[sample]], kernels=kernels, board=board)[0][0].ravel().tolist() == (weights[:, 200] + 60).tolist()
+    assert (
+        run_on_target(data, [[sample]], kernels=kernels, board=board)[0][0].ravel().tolist()
+        == (weights[:, 200] + 60).tolist()
+    )

@@ -1,4 +1,4 @@
-"""Replay a plan byte by byte. It takes the kernels' word for what they read, and nothing from the planner but offsets."""
+"""Replay a plan byte by byte. It takes the kernels' word for what they read, and only offsets from the planner."""
 
 import numpy as np
 
@@ -20,7 +20,10 @@ def check(graph, plan, footprints):
             tags[node.output] = tags[node.inputs[0]].reshape(node.inputs[0].size, -1)[node.op.walk.indices].ravel()
 
     def part(tensor, row):
-        place, size = plan.place(tensor), tensor.nbytes if row is None else tensor.nbytes // (tensor.shape[0] * tensor.shape[1])
+        place, size = (
+            plan.place(tensor),
+            tensor.nbytes if row is None else tensor.nbytes // (tensor.shape[0] * tensor.shape[1]),
+        )
         start = place.offset + (0 if row is None else row % (place.ring or row + 1)) * size
         assert start >= 0 and start + size <= len(arena)
         return slice(start, start + size), tags[tensor][(row or 0) * size :][:size]
@@ -37,7 +40,10 @@ def check(graph, plan, footprints):
 
     def scratch(node, claim):
         if size := footprints[node].scratch:
-            where, tag = slice(plan.scratch[node].offset, plan.scratch[node].offset + size), -2 - graph.nodes.index(node)
+            where, tag = (
+                slice(plan.scratch[node].offset, plan.scratch[node].offset + size),
+                -2 - graph.nodes.index(node),
+            )
             if claim:
                 arena[where] = tag
             elif len(arena[where]) < size or (arena[where] != tag).any():
@@ -58,7 +64,11 @@ def check(graph, plan, footprints):
 
     def run_row(node, row):
         access = footprints[node].rows
-        reads = [(x, at) for index, x in enumerate(node.inputs) for at in (access.reads[row] if index in access.inputs else [None])]
+        reads = [
+            (x, at)
+            for index, x in enumerate(node.inputs)
+            for at in (access.reads[row] if index in access.inputs else [None])
+        ]
         for operand in reads:
             read(*operand)
         write(node.output, row)

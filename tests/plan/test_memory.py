@@ -13,7 +13,11 @@ CHAINABLE = (random_nets.conv, random_nets.grouped, random_nets.residual, random
 
 def compiled(graph, kernels="helium"):
     compilation = Compilation.of(graph, Options(kernels))
-    return compilation.graph, compilation.plan, {node: kernel.footprint() for node, kernel in compilation.kernels.items()}
+    return (
+        compilation.graph,
+        compilation.plan,
+        {node: kernel.footprint() for node, kernel in compilation.kernels.items()},
+    )
 
 
 def inverted_residuals(blocks=2):

@@ -25,7 +25,9 @@ def test_a_file_and_the_rewrites_change_no_byte(seed):
 
 def test_causal_padding_folds_into_its_convolution():
     net = Net()
-    assert work(net.finish(net.conv(net.input(1, 1, 20, 4), 6, (1, 3), before=(0, 4), after=(0, 0), dilation=(1, 2)))) == ["conv"]
+    assert work(
+        net.finish(net.conv(net.input(1, 1, 20, 4), 6, (1, 3), before=(0, 4), after=(0, 0), dilation=(1, 2)))
+    ) == ["conv"]
 
 
 def test_flattening_a_picture_folds_into_the_weights():

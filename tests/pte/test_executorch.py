@@ -31,12 +31,16 @@ def load(data):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_stock_runtime_lacks_only_the_cortex_m_kernels(seed):
     data = pte.write(random_nets.random_graph(seed, STOCK_LAYERS))
-    with pytest.raises(RuntimeError, match="0x:?14"):
+    with pytest.raises(RuntimeError, match=r"0x:?14"):
         load(data).load_method("forward")
     built_in = Runtime.get().operator_registry.operator_names
     for operator in deserialize_pte_binary(data).program.execution_plan[0].operators:
         space, name = operator.name.split("::")
-        assert hasattr(torch.ops.cortex_m, name) if space == "cortex_m" else f"{operator.name}.{operator.overload}" in built_in
+        assert (
+            hasattr(torch.ops.cortex_m, name)
+            if space == "cortex_m"
+            else f"{operator.name}.{operator.overload}" in built_in
+        )
 
 
 def without_conversions(graph):
@@ -81,7 +85,9 @@ def stock_calls(graph):
         match value := plan.values[index].val:
             case schema.Tensor() if value.data_buffer_idx:
                 data = program.constant_buffer[value.data_buffer_idx].storage
-                return torch.from_numpy(np.frombuffer(data, DTYPES[value.scalar_type], np.prod(value.sizes)).reshape(value.sizes).copy())
+                return torch.from_numpy(
+                    np.frombuffer(data, DTYPES[value.scalar_type], np.prod(value.sizes)).reshape(value.sizes).copy()
+                )
             case schema.IntList():
                 return [argument(item) for item in value.items]
             case schema.Int() | schema.Bool() | schema.Double():
@@ -158,7 +164,10 @@ def test_scratch_and_layout_are_what_the_stock_kernels_ask_for(seed):
     assert calls
     for name, (x, weights, _, stride, padding, *rest, out, _) in calls:
         assert list(x.dim_order) == list(out.dim_order) == [0, 2, 3, 1]
-        shapes = {f"{key}_nhwc": [value.sizes[axis] for axis in value.dim_order] for key, value in (("input", x), ("output", out))}
+        shapes = {
+            f"{key}_nhwc": [value.sizes[axis] for axis in value.dim_order]
+            for key, value in (("input", x), ("output", out))
+        }
         shapes |= {"filter_nhwc": list(weights.shape), "padding_hw": padding, "stride_hw": stride}
         core = cmsis_nn.Backend.MVE, cmsis_nn.DataType.A8W8
         if "transpose" in name:
@@ -176,9 +185,12 @@ def test_scratch_and_layout_are_what_the_stock_kernels_ask_for(seed):
 
 def test_linear_has_both_bias_and_kernel_sums():
     net = Net()
-    x, weights, bias, sums, input_offset, *_ = to_program(net.finish(net.linear(net.input(1, 7), 5))).calls[1].arguments
+    _, weights, bias, sums, input_offset, *_ = to_program(net.finish(net.linear(net.input(1, 7), 5))).calls[1].arguments
     rows = np.frombuffer(weights.data, np.int8).reshape(5, 7).sum(1)
-    assert input_offset and (np.frombuffer(sums.data, np.int32) == np.frombuffer(bias.data, np.int32) + input_offset * rows).all()
+    assert (
+        input_offset
+        and (np.frombuffer(sums.data, np.int32) == np.frombuffer(bias.data, np.int32) + input_offset * rows).all()
+    )
 
 
 class Accumulator(torch.nn.Module):
@@ -186,9 +198,15 @@ class Accumulator(torch.nn.Module):
         super().__init__()
         self.register_buffer("total", torch.ones(1, 4))
         self.layers = torch.nn.Sequential(
-            torch.nn.Conv2d(2, 3, 3, padding=1), torch.nn.BatchNorm2d(3), torch.nn.GELU(), torch.nn.MaxPool2d(2, ceil_mode=True),
-            torch.nn.Upsample(scale_factor=1.5), torch.nn.AvgPool2d(3, 2, 1), torch.nn.Flatten(), torch.nn.Linear(12, 8),
-        )  # fmt: skip
+            torch.nn.Conv2d(2, 3, 3, padding=1),
+            torch.nn.BatchNorm2d(3),
+            torch.nn.GELU(),
+            torch.nn.MaxPool2d(2, ceil_mode=True),
+            torch.nn.Upsample(scale_factor=1.5),
+            torch.nn.AvgPool2d(3, 2, 1),
+            torch.nn.Flatten(),
+            torch.nn.Linear(12, 8),
+        )
 
     def forward(self, x):
         a, b = self.layers(x).flip(1).chunk(2, dim=1)
@@ -201,6 +219,7 @@ def exported(model, *inputs, **options):
     return edge.to_executorch(ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["total"])])).buffer
 
 
+@torch.no_grad()
 def test_a_stock_float_export_with_state():
     torch.manual_seed(0)
     model, samples = Accumulator().eval(), torch.randn(3, 1, 2, 5, 6)

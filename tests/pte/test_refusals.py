@@ -60,7 +60,9 @@ def mutants(data, seed, count):
             if rng.random() < 0.5:
                 changed[position] ^= 1 << rng.randrange(8)
             else:
-                struct.pack_into("<i", changed, position & ~3, rng.choice((0, 1, 2, 3, -1, 255, 65536, 2**31 - 1, -(2**31))))
+                struct.pack_into(
+                    "<i", changed, position & ~3, rng.choice((0, 1, 2, 3, -1, 255, 65536, 2**31 - 1, -(2**31)))
+                )
         yield bytes(changed)
 
 

@@ -23,7 +23,10 @@ FILES = sorted((Path(__file__).parents[1] / "data/stock").glob("*.pte"))
 def test_recorded_outputs(path, kernels):
     graph, inputs = pte.read(path), np.load(path.with_suffix(".inputs.npz"))
     recorded = np.load(path.with_suffix(".outputs.npz"))["output0"]
-    samples = [[port.encode(inputs[f"input{n}"][index]) for n, port in enumerate(graph.inputs)] for index in range(len(recorded))]
+    samples = [
+        [port.encode(inputs[f"input{n}"][index]) for n, port in enumerate(graph.inputs)]
+        for index in range(len(recorded))
+    ]
     results = [graph.outputs[0].decode(outputs[0]) for outputs in run_on_target(path, samples, kernels=kernels)]
     assert len(np.unique(recorded)) > 4
     np.testing.assert_allclose(results, recorded, rtol=0, atol=(graph.tolerance * 1.001) * graph.outputs[0].quant.scale)
@@ -36,7 +39,8 @@ def call_named(program, name):
 def same_results(program, graph):
     changed = pte.parse(encode(program))
     return all(
-        np.array_equal(ir.Reference(changed).run(sample)[0], ir.Reference(graph).run(sample)[0]) for sample in samples_for(graph)
+        np.array_equal(ir.Reference(changed).run(sample)[0], ir.Reference(graph).run(sample)[0])
+        for sample in samples_for(graph)
     )
 
 
@@ -44,7 +48,11 @@ def test_ceil_mode_of_1_5():
     net, wanted = Net(), Net()
     program = to_program(net.finish(net.add(ops.AvgPool(ir.Window((2, 2), (2, 2))), net.input(1, 5, 5, 3))))
     call_named(program, "avg_pool").arguments.insert(4, True)
-    for value in {*call_named(program, "dequantize").arguments[:1], *program.outputs, call_named(program, "avg_pool").arguments[-1]}:
+    for value in {
+        *call_named(program, "dequantize").arguments[:1],
+        *program.outputs,
+        call_named(program, "avg_pool").arguments[-1],
+    }:
         value.sizes = (1, 3, 3, 3)
     pool = ops.AvgPool(ir.Window((2, 2), (2, 2), after=(1, 1)))
     assert same_results(program, wanted.finish(wanted.add(pool, wanted.input(1, 5, 5, 3))))
@@ -53,7 +61,9 @@ def test_ceil_mode_of_1_5():
 def test_nhwc_twins_of_1_5_and_four_sided_padding_of_1_6():
     def graph(after):
         net = Net()
-        return net.finish(net.conv(net.input(1, 6, 4, 3), 5, (3, 3), (2, 2), before=(1 - after, 1 - after), after=(after, after)))
+        return net.finish(
+            net.conv(net.input(1, 6, 4, 3), 5, (3, 3), (2, 2), before=(1 - after, 1 - after), after=(after, after))
+        )
 
     net = Net()
     program = to_program(net.finish(net.conv(net.input(1, 6, 4, 3), 5, (3, 3), (2, 2), before=(1, 1))))
@@ -79,7 +89,9 @@ def test_quantized_div_of_1_5():
 def test_a_filter_offset():
     net = Net()
     x = net.input(3, 9)
-    check_on_target(net.finish(net.add(ops.Linear(net.bytes(5, 9), np.arange(5, dtype=np.int32), 4, ir.Requant.of(1e-3, 0), -7), x)))
+    check_on_target(
+        net.finish(net.add(ops.Linear(net.bytes(5, 9), np.arange(5, dtype=np.int32), 4, ir.Requant.of(1e-3, 0), -7), x))
+    )
 
 
 def test_no_unused_or_repeated_constant_is_kept(tmp_path):
@@ -95,4 +107,7 @@ def test_no_unused_or_repeated_constant_is_kept(tmp_path):
     once = net.linear(net.input(1, 16), 16)
     (tmp_path / "twice.pte").write_bytes(data := pte.write(net.finish(net.add(net.graph.nodes[-1].op, once))))
     assert data.count(net.graph.nodes[-1].op.weights.tobytes()) == 1
-    assert codegen.generate(tmp_path / "twice.pte", "twice", codegen.Options())["twice_weights.h"].count("static const") == 1
+    assert (
+        codegen.generate(tmp_path / "twice.pte", "twice", codegen.Options())["twice_weights.h"].count("static const")
+        == 1
+    )

@@ -22,7 +22,9 @@ def integer_layers(stock=False):
         net.add(ops.MaxPool(ir.Window((3, 3), (2, 2), (1, 1), (1, 1))), picture),
         net.add(ops.AvgPool(ir.Window((3, 2), (2, 1), (1, 1), (1, 1))), picture),
         net.add(ops.Bilinear((13, 6), False), picture),
-        net.add(ops.Concat(2), net.add(ops.Pad((0, 0, 1), (0, 0, 2), 9), tokens), net.norm(tokens), net.norm(tokens, False)),
+        net.add(
+            ops.Concat(2), net.add(ops.Pad((0, 0, 1), (0, 0, 2), 9), tokens), net.norm(tokens), net.norm(tokens, False)
+        ),
         net.matmul(net.softmax(scores), net.add(ops.Transpose((0, 2, 1)), tokens)),
         net.add(ops.Function("maximum"), net.linear(tokens, 7), scores),
         net.add(ops.Divide(tokens.quant, tokens.quant, quotient), tokens, net.table(tokens), quant=quotient),
@@ -61,7 +63,13 @@ def float_functions():
     def operands(name):
         if name in ("log", "log2", "log10", "sqrt", "rsqrt", "pow"):
             return share, b
-        return coarse if name in ("eq", "ne", "trunc") or "logical" in name else (signs, a, b) if name == "where" else (a, b)
+        return (
+            coarse
+            if name in ("eq", "ne", "trunc") or "logical" in name
+            else (signs, a, b)
+            if name == "where"
+            else (a, b)
+        )
 
     results = [net.add(ops.Function(name), *operands(name)[: arity(name)]) for name in FUNCTIONS]
     results += [net.add(ops.Reduce(name, 0), signs if name == "any" else a) for name in REDUCTIONS]

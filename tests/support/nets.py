@@ -80,7 +80,10 @@ class Net:
         return self._weighted(ops.Conv, x, self.bytes(outputs, *kernel, x.shape[3] // groups), False, window)
 
     def transposed(self, x, outputs, kernel, stride, padding=(0, 0), extra=(0, 0), dilation=(1, 1), groups=1):
-        window, weights = ir.Window(kernel, stride, padding, padding, dilation), self.bytes(outputs, *kernel, x.shape[3] // groups)
+        window, weights = (
+            ir.Window(kernel, stride, padding, padding, dilation),
+            self.bytes(outputs, *kernel, x.shape[3] // groups),
+        )
         return self._weighted(ops.TransposedConv, x, weights, False, window, extra)
 
     def linear(self, x, outputs, uniform=True):
@@ -98,7 +101,9 @@ class Net:
     def _product(self, kind, a, b, depth):
         left, right = (np.sqrt(np.mean((self.values[x].astype(float) - x.quant.zero_point) ** 2)) + 4 for x in (a, b))
         requant = self.requant(35 / (left * right * math.sqrt(depth)), (self.between(-20, 20), -128, 127))
-        return self.add(kind(a.quant.zero_point, b.quant.zero_point, requant), a, b, quant=ir.Quant(0.03, requant.zero_point))
+        return self.add(
+            kind(a.quant.zero_point, b.quant.zero_point, requant), a, b, quant=ir.Quant(0.03, requant.zero_point)
+        )
 
     def mul(self, a, b):
         return self._product(ops.Mul, a, b, 1)
@@ -115,7 +120,9 @@ class Net:
 
     def norm(self, x, centred=True):
         output, length = self.quant(), x.shape[-1]
-        return self.add(ops.Norm(self.floats(length), self.floats(length), 1e-5, centred, x.quant, output), x, quant=output)
+        return self.add(
+            ops.Norm(self.floats(length), self.floats(length), 1e-5, centred, x.quant, output), x, quant=output
+        )
 
     def recurrent(self, x, cell, width, state=None, reverse=False):
         """Returns y and the final state."""

@@ -15,7 +15,11 @@ def window(net, x):
         span = (kernel - 1) * dilation + 1
         before = net.pick(0, span // 2, span // 2, span - 1, net.between(0, span))
         after = max(net.pick(before, before, 0, net.between(0, span)), span - extent - before)
-        axes.append((1, 1, 0, 0, 1) if extent == 1 and net.pick(0, 1, 1) else (kernel, net.pick(1, 1, 2, 3), before, after, dilation))
+        axes.append(
+            (1, 1, 0, 0, 1)
+            if extent == 1 and net.pick(0, 1, 1)
+            else (kernel, net.pick(1, 1, 2, 3), before, after, dilation)
+        )
     return tuple(zip(*axes, strict=True))
 
 
@@ -35,9 +39,13 @@ def grouped(net, x):
 
 def transposed(net, x):
     kernel, stride = (net.between(1, 4), net.between(1, 4)), (net.between(1, 3), net.between(1, 3))
-    padding, extra = (tuple(net.between(0, (size - 1) // share) for size in pair) for pair, share in ((kernel, 2), (stride, 1)))
+    padding, extra = (
+        tuple(net.between(0, (size - 1) // share) for size in pair) for pair, share in ((kernel, 2), (stride, 1))
+    )
     groups = net.pick(1, 1, x.shape[3])
-    return net.transposed(x, groups * net.between(1, 5), kernel, stride, padding, extra, net.pick((1, 1), (1, 1), (2, 1)), groups)
+    return net.transposed(
+        x, groups * net.between(1, 5), kernel, stride, padding, extra, net.pick((1, 1), (1, 1), (2, 1)), groups
+    )
 
 
 def pool(net, x):
@@ -111,7 +119,11 @@ def dense(net, x):
 
 
 def attention(net, x):
-    heads, depth, tokens = net.between(1, 3), net.pick(3, 8, 16, 20, 50, 120), min(x.size // x.shape[3], net.pick(5, 9, 18))
+    heads, depth, tokens = (
+        net.between(1, 3),
+        net.pick(3, 8, 16, 20, 50, 120),
+        min(x.size // x.shape[3], net.pick(5, 9, 18)),
+    )
     rows = net.add(ops.Slice(0, 0, tokens), net.add(ops.Reshape((x.size // x.shape[3], x.shape[3])), x))
     packed = net.add(ops.Reshape((tokens, 3, heads, depth)), net.linear(rows, 3 * heads * depth))
     packed = net.add(ops.Transpose((1, 2, 0, 3)), packed)
@@ -139,7 +151,11 @@ def random_graph(seed, layers=LAYERS):
         while len(tensors) < 2 + seed % 6 and x.size <= LARGEST:
             tensors.append(x := net.pick(*layers)(net, x))
         graph = net.finish(*(tensor for tensor in tensors[:-1] if net.pick(0, 0, 1)), x)
-        if tensors and x.size <= LARGEST and is_lively([ir.Reference(graph).run(sample) for sample in samples_for(graph)]):
+        if (
+            tensors
+            and x.size <= LARGEST
+            and is_lively([ir.Reference(graph).run(sample) for sample in samples_for(graph)])
+        ):
             return graph
     raise AssertionError("no lively graph")
 

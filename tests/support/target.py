@@ -15,6 +15,7 @@ from toolgen.codegen.options import Options
 from toolgen.device.emulators import start_qemu
 from toolgen.device.runner import Runner
 from toolgen.files import digest, digest_of
+from toolgen.hil.suite import INTERRUPT_STACK_BYTES
 from toolgen.image import glue, runtime
 from toolgen.image.link import link
 from toolgen.image.options import LinkOptions
@@ -23,7 +24,6 @@ from toolgen.lock import locked
 
 OBJECT_CACHE = Path(tempfile.gettempdir(), f"toolgen-test-objects-{os.getuid()}")
 FAST_TICKS = "TOOLGEN_TICK_PERIOD=397"  # about 200 instructions, and prime so that it drifts through every loop
-INTERRUPT_STACK_BYTES = 160
 TIMEOUT_SECONDS = 120
 
 

@@ -18,7 +18,7 @@ MAX_MESSAGE = 400
 
 _LIBRARIES = tuple(
     os.path.join(folder, "")
-    for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), Path(__file__).parents[1])
+    for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), str(Path(__file__).parents[1]))
 )
 
 

@@ -48,7 +48,7 @@ class Histogram(pt2e.HistogramObserver):
         return x
 
 
-OBSERVERS = {"minmax": MinMax, "histogram": Histogram}
+OBSERVERS: dict[str, Any] = {"minmax": MinMax, "histogram": Histogram}
 
 
 def selections(node: fx.Node) -> Iterator[fx.Node]:
@@ -75,7 +75,7 @@ class Scales:
     def target(self, node: fx.Node) -> Target:
         if isinstance(node.target, Recurrent):  # it quantises its first result
             node = next((item for item in node.users if layer_of(item).index == 0), node)
-        if is_constant(node) or not is_real(node):
+        if is_constant(node) or not is_real(node) or (node.op == "placeholder" and not node.users):
             return Target(UNSEEN)
         low, high = -math.inf, math.inf
         for clamp in (later.target for later in selections(node) if isinstance(later.target, Clamp)):

@@ -92,7 +92,7 @@ def trace(exported: ExportedProgram, source: Source, keep_float: Sequence[str]) 
         node: tracer.placeholder(f"input{index}", sample)
         for index, (node, sample) in enumerate(zip(inputs, source.calibration.inputs[0], strict=True))
     }
-    states = {}
+    states: dict[tuple[Any, int], torch.Tensor] = {}
     for node, spec in placeholders.items():
         if spec.target in updates:
             states[updates[spec.target], len(states)] = initial = stored[spec.target].detach().clone()

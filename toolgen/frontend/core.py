@@ -35,7 +35,7 @@ class Layer:
 
     @property
     def __name__(self) -> str:  # FX names its nodes by this
-        return type(self).__name__.lower()
+        return str(type(self).__name__).lower()
 
 
 @dataclass

@@ -37,10 +37,10 @@ def run(source: Source, dataset: Dataset, name: str) -> Calls:
         if any(np.isnan(result).any() for result in rows[-1]):
             raise ToolgenError(f"{source.where}: the float model gives NaN on {name} call {index}. Mend that first.")
     reset()
-    inputs = [torch.stack(column).numpy() for column in zip(*dataset.inputs, strict=True)]
+    stacked = [torch.stack(column).numpy() for column in zip(*dataset.inputs, strict=True)]
     is_ragged = len({tuple(result.shape for result in row) for row in rows}) > 1  # the export explains why
     outputs = [] if is_ragged else [np.stack(column) for column in zip(*rows, strict=True)]
-    return Calls(inputs, outputs, np.array(dataset.resets), _labels(source, dataset, outputs))
+    return Calls(stacked, outputs, np.array(dataset.resets), _labels(source, dataset, outputs))
 
 
 def _labels(source: Source, dataset: Dataset, outputs: list[np.ndarray]) -> np.ndarray | None:

@@ -34,7 +34,7 @@ def build_graph(path: Path, options: ExportOptions, progress: Progress = lambda 
     progress(f"loading {path.name}")
     with _plain_torch(), load(path, options.calibration_data) as source:
         calibration = original.run(source, source.calibration, "calibration")
-        validation = source.validation and original.run(source, source.validation, "validation")
+        validation = original.run(source, source.validation, "validation") if source.validation else None
         progress("exporting")
         exported = capture.export(source)
         with torch.inference_mode():  # here composite operators, such as linear, reach the tracer whole

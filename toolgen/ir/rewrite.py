@@ -9,7 +9,7 @@ from typing import TypeVar
 from toolgen.ir.graph import UNKNOWN, Graph, Node
 from toolgen.ir.ops import Op, Reshape
 from toolgen.ir.reference import evaluate
-from toolgen.ir.tensor import Tensor
+from toolgen.ir.tensor import Quant, Tensor
 
 AnOp = TypeVar("AnOp", bound=Op)
 
@@ -35,6 +35,13 @@ class Rewriter:
         node = self.producers.get(tensor)
         return (node.op, node) if node and isinstance(node.op, kind) else None
 
+    def note_scale(self, tensor: Tensor, quant: Quant | None) -> None:
+        """On a tensor that has none, and on those that it was merely moved from."""
+        if tensor.quant is None:
+            tensor.quant = quant
+            if (node := self.producers.get(tensor)) and node.op.moves_only:
+                self.note_scale(node.inputs[0], quant)
+
     def used_once(self, tensor: Tensor) -> bool:
         return self.use_counts.get(tensor, 1) == 1
 
@@ -52,7 +59,7 @@ def rewrite(old: Graph, *rules: Rule) -> Graph:
         results = (rule(rewriter, node) for rule in rules if len(node.outputs) == 1)
         if new := next(filter(None, results), None):
             assert new.form == node.output.form, f"a rule changed {node.op.name} from {node.output} to {new}"
-            new.quant = new.quant or node.output.quant
+            rewriter.note_scale(new, node.output.quant)
             renamed[node.output] = new
             rewriter.use_counts[new] = rewriter.use_counts.get(new, 1) - 1 + rewriter.use_counts.get(node.output, 0)
         else:

@@ -41,7 +41,7 @@ class Quant:
         object.__setattr__(self, "zero_point", int(self.zero_point))
 
     def quantize(self, real: Array, dtype: DTypeLike = INT8) -> Array:
-        limits = np.iinfo(np.dtype(dtype))
+        limits = np.iinfo(np.dtype(dtype).name)
         with np.errstate(all="ignore"):
             steps = np.rint(np.asarray(real, FLOAT32) * (np.float32(1) / np.float32(self.scale)))
             return np.asarray(np.clip(np.nan_to_num(steps) + self.zero_point, limits.min, limits.max), dtype)

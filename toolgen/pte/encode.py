@@ -47,7 +47,7 @@ class _Encoder:
         traces = [self._trace(call) for call in program.calls]
         chain = build.table(*map(build.vector, "iioo", (inputs, outputs, instructions, traces)))
         operators = [build.table(*map(build.text, name.partition(".")[::2])) for name in self._operators]
-        vectors = (self._values, inputs, outputs, [chain], operators, [], [0, program.arena_bytes])
+        vectors: tuple[Any, ...] = (self._values, inputs, outputs, [chain], operators, [], [0, program.arena_bytes])
         specs = build.table(build.text(_call_spec(len(inputs))), build.text(_result_spec(len(outputs))))
         return build.table(build.text("forward"), ("o", specs), *map(build.vector, "oiioooq", vectors))
 

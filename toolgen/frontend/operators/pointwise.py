@@ -169,7 +169,7 @@ def dequantize(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def clamp(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     name = op.overloadpacket.__name__
     given = [*args, *kwargs.values()] if name != "clamp_max" else [None, *args]
-    defaults = {"relu": [0, None], "relu6": [0, 6], "hardtanh": [-1, 1]}.get(name, [None, None])
+    defaults: Any = {"relu": (0, None), "relu6": (0, 6), "hardtanh": (-1, 1)}.get(name, (None, None))
     low, high = [*given, *defaults[len(given) :]]
     if not keeps_float() and x.is_floating_point() and not isinstance(low, Tensor) and not isinstance(high, Tensor):
         return emit(Clamp(-math.inf if low is None else low, math.inf if high is None else high), x)
@@ -222,7 +222,7 @@ def arithmetic(op: Any, left: Any, right: Any, alpha: Any = 1, rounding_mode: st
         return getattr(torch, rounding_mode)(left / right).to(dtype)
     if dtype == torch.bool:
         return function("logical_or" if name == "add" else "logical_and", left, right)
-    result = NotImplemented
+    result: Any = NotImplemented
     if (dtype.is_floating_point or name == "div") and not varies(right):
         constant = torch.as_tensor(right).float()
         forms = {"add": (1, constant), "sub": (1, -constant), "mul": (constant, 0), "div": (1 / constant, 0)}

@@ -31,8 +31,8 @@ class Recurrent(Layer):
 
     def forward(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         initial = [part.unsqueeze(0) for part in state]
-        run, start = (torch.lstm, initial) if self.cell == "lstm" else (torch.gru, initial[0])
-        y, *final = run(x.flip(0) if self.reverse else x, start, self.parameters, True, 1, 0, False, False, False)  # type: ignore[operator]
+        run, start = getattr(torch, self.cell), initial if self.cell == "lstm" else initial[0]
+        y, *final = run(x.flip(0) if self.reverse else x, start, self.parameters, True, 1, 0, False, False, False)
         return y.flip(0) if self.reverse else y, *(part[0] for part in final)
 
     def lower(self, build: Builder, x: Value, *state: Value) -> list[Value]:

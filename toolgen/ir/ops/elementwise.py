@@ -46,7 +46,7 @@ class Add(Op):
     def between(
         cls, left: Quant, right: Quant, output: Quant, alpha: float = 1, low: int = -128, high: int = 127
     ) -> Add:
-        """left + alpha * right. The addends' factors are whole numbers of up to 19 bits, so only the last step rounds."""
+        """left + alpha * right. The addends' factors are whole numbers below 2^19, so only the last step rounds."""
         finest = max(left.scale, abs(alpha) * right.scale) / (1 << (ADD_HEADROOM - 1))
         multiplier = min(math.ceil(math.ldexp(finest / output.scale, 31)), INT32_MAX)
         unit = max(finest, math.ldexp(multiplier, -31) * output.scale)

@@ -16,7 +16,8 @@ _erf = np.vectorize(math.erf, otypes=[np.float32])
 
 # The names are ATen's.
 FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "reciprocal", "sin", "cos", "tan"]},
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log2", "log10", "log1p")},
+    **{name: getattr(np, name) for name in ("sqrt", "reciprocal", "sin", "cos", "tan")},
     **{name: getattr(np, name) for name in ["sinh", "cosh", "tanh", "floor", "ceil", "trunc", "fmod"]},
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2,
     "round": np.rint, "div": np.divide, "pow": np.power, "erf": _erf,

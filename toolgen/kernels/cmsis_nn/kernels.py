@@ -21,7 +21,8 @@ def _round_up(value: int, multiple: int) -> int:
 
 
 def _dims(name: str, shape: Shape) -> str:
-    return f"static const cmsis_nn_dims {name} = {{{', '.join(f'.{a} = {n}' for a, n in zip('nhwc', shape, strict=True))}}};\n"
+    fields = ", ".join(f".{axis} = {extent}" for axis, extent in zip("nhwc", shape, strict=True))
+    return f"static const cmsis_nn_dims {name} = {{{fields}}};\n"
 
 
 def _tile(pair: tuple[int, int]) -> dict[str, int]:

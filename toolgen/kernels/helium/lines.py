@@ -96,6 +96,7 @@ def fill_routine(lines: Lines, blank: bool) -> Routine:
     code, (left, right, shared) = Code(vectors=4), lines.padding
     padding = code.new("vmov.i8", f"#{lines.zero_point & 0xFF}") if blank or left or right else ""
     offsets = "" if lines.offsets is None else code.load("vldrb.8", OFFSETS)
+    parts: list[tuple[int, int, Pointer | str]]
     parts = [(0, left, padding), (left, lines.width, SOURCE), (left + lines.width, right, padding)]
     for first, count, source in [(0, lines.columns, padding)] if blank else parts:
         if count and offsets:

@@ -73,9 +73,10 @@ class Softmax(RowWise[ops.Softmax]):
         first = site.routine("exponentials", parameters, Routine(self.exponentials()).text)
         parameters = "const void *exponentials, int8_t *row, int32_t scale, int left_shift"
         second = site.routine("shares", parameters, Routine(self.shares()).text)
+        table = site.constant("exponentials", self.op.exponentials[::-1])
         return self.for_each_row(
             "uint64_t total;\nint shift;\n"
-            f"{first}(input0 + start, {site.constant('exponentials', self.op.exponentials[::-1])} + 255, scratch, &total);\n"
+            f"{first}(input0 + start, {table} + 255, scratch, &total);\n"
             f"const int32_t scale = softmax_scale(total, {self.op.bits}, &shift);\n"
             f"{second}(scratch, output + start, scale, -shift);"
         )

@@ -60,15 +60,14 @@ class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
     def across(self) -> Code:
         op, code, pixel, taps = self.op, Code(vectors=4), self.channels * self.size, self.op.window.kernel[1]
         load = ("vldrb.s32" if self.direct else "vldrh.s32") if self.averages else "vldrb.8"
+        combine = "vadd.i32" if self.averages else "vmax.s8"
 
         def one(start: int, partial: bool) -> None:
             source = SOURCE + start * self.size
             x, looped = code.load(load, source), taps > WIDEST_UNROLLED
             with code.loop(taps - 1 if looped else 1, {SOURCE: pixel}):
                 for tap in range(1, 2 if looped else taps):
-                    code(
-                        f"{'vadd.i32' if self.averages else 'vmax.s8'} {x}, {x}, {code.load(load, source + tap * pixel)}"
-                    )
+                    code(f"{combine} {x}, {x}, {code.load(load, source + tap * pixel)}")
             if self.averages:
                 code(f"vqrdmulh.s32 {x}, {x}, {reciprocal}")
                 code.store(narrow(code, x, None, op.low, op.high), x, TARGET + start, predicated=partial)

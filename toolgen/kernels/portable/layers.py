@@ -163,7 +163,8 @@ class Norm(RowWise[ops.Norm]):
         op = self.op
         site.include(C / "norm.h")
         structure = define(
-            "struct norm", "layer", gains=site.constant("gains", op.gains), offsets=site.constant("offsets", op.offsets),
+            "struct norm", "layer",
+            gains=site.constant("gains", op.gains), offsets=site.constant("offsets", op.offsets),
             inverse_length=op.inverse_length, variance_floor=op.variance_floor, centred=op.centred,
             zero_point=op.input.zero_point,
         )  # fmt: skip

@@ -98,7 +98,8 @@ def batch_norm(
     epsilon: float, out: Value, _mean: Value, _deviation: Value,
 ) -> None:
     with np.errstate(all="ignore"):
-        gain = (memory.constant(weight, FLOAT32) if weight else 1) / np.sqrt(memory.constant(variance, FLOAT32) + epsilon)
+        deviation = np.sqrt(memory.constant(variance, FLOAT32) + epsilon)
+        gain = (memory.constant(weight, FLOAT32) if weight else 1) / deviation
         offset = memory.bias(bias, len(gain), FLOAT32) - memory.constant(mean, FLOAT32) * gain
     order = (0, *range(2, len(x.sizes)), 1)
     scaled = apply(memory, "mul", memory.load(x, order), Tensor.constant(gain))

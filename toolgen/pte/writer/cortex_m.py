@@ -46,7 +46,7 @@ def conv(op: ops.Conv, emit: Emitter, x: Tensor, y: Tensor) -> None:
         name, leading = "depthwise_conv2d", (emit.constant(op.weights.transpose(3, 1, 2, 0)), *shared, multiplier)
     else:
         pointwise = taps == 1 and op.weights.shape[3] == channels
-        scratch = 0 if pointwise else _general_scratch(taps * op.weights.shape[3])
+        scratch = 0 if pointwise else _general_scratch(taps * channels)  # all of them, even with groups
         name, leading = "conv2d", (emit.constant(op.weights), *shared)  # type: ignore[assignment]
     arguments = *leading, *_per_channel(emit, op), emit.scratch(scratch)
     emit.call(f"cortex_m::quantized_{name}.out", emit.picture(x), *arguments, emit.picture(y))

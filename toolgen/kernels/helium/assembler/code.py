@@ -46,7 +46,7 @@ class Code:
         """`access` is where the pointer in the instruction's brackets must point."""
         if predicated:
             text = "vpst\n" + re.sub(r"^(\w+)", r"\1t", text)
-        self._open.append(Instruction(text, access and (access.register, access.offset)))
+        self._open.append(Instruction(text, (access.register, access.offset) if access else None))
 
     def new(self, mnemonic: str, operands: str) -> str:
         """An instruction whose result is a new vector."""
