@@ -52,9 +52,13 @@ def render(path: Path, name: str, options: Options) -> dict[str, str]:
         "steps": list(zip(plan.steps, steps, strict=True)), "initial_values": initial_values,
         "stack_bytes": compilation.stack_bytes, "over_read": plan.over_read,
     }  # fmt: skip
-    texts = [_environment().get_template(f"{template}.j2").render(context) for template in TEMPLATES]
+    texts = [fill(template, **context) for template in TEMPLATES]
     summary = summarise(name, options.kernels, compilation, steps, unit.weight_bytes)
     return dict(zip(file_names(name), [*texts, json.dumps(summary, indent=1) + "\n"], strict=True))
+
+
+def fill(template: str, /, **context: object) -> str:
+    return _environment().get_template(f"{template}.j2").render(context)
 
 
 @cache

@@ -11,9 +11,8 @@ from toolgen import board as boards
 from toolgen import ir, pte, samples
 from toolgen.errors import ToolgenError
 from toolgen.files import read_json
+from toolgen.report.firmware import VERSION as REPORT_VERSION
 from toolgen.values import suggest
-
-REPORT_VERSION = 1
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from SCons.Environment import Base as Environment
 
-from . import compiler, device, firmware, model_sources, pte, settings
+from . import cmake, compiler, device, firmware, model_sources, pte, report, settings
 
 
 def generate(env: Environment) -> None:
-    for part in (settings, compiler, pte, model_sources, firmware, device):
+    for part in (settings, compiler, pte, model_sources, firmware, cmake, device, report):
         part.generate(env)
 
 

@@ -22,13 +22,13 @@ _flashes: list[Any] = []
 def run(env: Environment, image: Path) -> None:
     from toolgen.hil.run import run
 
-    run(image, _connection(env), **options(env, "inputs", "outputs", "only", "samples"))
+    run(image, connection_of(env), **options(env, "inputs", "outputs", "only", "samples"))
 
 
 def flash(env: Environment, image: Path) -> None:
     from toolgen.device.flash import flash_alone
 
-    flash_alone(image, board_of(env), _connection(env), dry_run=option(env, "dry_run"))
+    flash_alone(image, board_of(env), connection_of(env), dry_run=option(env, "dry_run"))
 
 
 def hil(env: Environment, image: Path) -> None:
@@ -37,21 +37,21 @@ def hil(env: Environment, image: Path) -> None:
 
     named = option(env, "baseline")
     baseline = Baseline(named or Path("hil-baseline.json"), bool(named), option(env, "update_baseline"))
-    hil(image, _connection(env), baseline, **options(env, "inputs", "only", "samples"))
+    hil(image, connection_of(env), baseline, **options(env, "inputs", "only", "samples"))
 
 
 def monitor(env: Environment, image: Path) -> None:
     from toolgen.device.console import monitor
 
     _let_other_builds_in()
-    monitor(image, board_of(env), _connection(env))
+    monitor(image, board_of(env), connection_of(env))
 
 
 def debug(env: Environment, image: Path) -> None:
     from toolgen.device.debug import debug
 
     _let_other_builds_in()
-    debug(image, board_of(env), _connection(env))
+    debug(image, board_of(env), connection_of(env))
 
 
 def script(env: Environment, name: str, command: list[str]) -> Any:
@@ -70,7 +70,7 @@ def _let_other_builds_in() -> None:
         build_folder.release()
 
 
-def _connection(env: Environment) -> Connection:
+def connection_of(env: Environment) -> Connection:
     names = ("flasher", "flash_tool", "flash_port", "flash_timeout", "probe", "pack", "revision")
     return Connection(flash=FlashOptions(**options(env, *names)), **options(env, "port", "emulator", "timeout", "wait"))
 

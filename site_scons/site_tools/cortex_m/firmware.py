@@ -14,7 +14,7 @@ from toolgen.image.options import LinkOptions, binary_paths
 from .actions import file_node, method, path_of, step
 from .build_folder import board_folder
 from .compiler import compile_command, toolchain_of
-from .model_sources import Model
+from .model_sources import Model, models_in
 from .objects import Objects
 from .pte import source_node
 from .settings import board_of, option, options
@@ -23,18 +23,22 @@ from .settings import board_of, option, options
 def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any:
     """Returns the ELF's node first, then report.json's, then the other results'."""
     env = env.Clone(**overrides)
-    board, toolchain = board_of(env), toolchain_of(env)
     name = Path(name).name.removesuffix(".elf")
-    folder = board_folder(env) / ("" if name == "firmware" else name)
-    elf = folder / f"{name}.elf"
     nodes = [source_node(env, source) for source in env.Flatten([sources])]
-    models = list({model.name: model for node in nodes if (model := _model_of(node))}.values())
-    own = [node for node in nodes if not _model_of(node)]
+    own = [node for node in nodes if not models_in([node])]
     if not nodes:
         raise ToolgenError(f"the image {name} has no sources. Name a model, as in model=models/kws.py.")
     if strays := [node for node in own if node.suffix in (".py", ".pt2", ".pte")]:
         raise ToolgenError(f"{strays[0]} is a model: give Firmware env.ModelSources(env.Pte(...)) of it")
+    elf = board_folder(env) / ("" if name == "firmware" else name) / f"{name}.elf"
+    built = image(env, elf, models_in(nodes), own)
+    env.Default(built)
+    return built
 
+
+def image(env: Environment, elf: Path, models: list[Model], own: list[Any], quiet: bool = False) -> Any:
+    """`own` are the application's sources."""
+    board, toolchain, folder = board_of(env), toolchain_of(env), elf.parent
     objects = Objects(env, folder, models)
     application, runner = objects.application(own), objects.runner() if models else []
     fixed = objects.runtime() + objects.models()
@@ -52,7 +56,9 @@ def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any
             ModelFiles(**{key: node and path_of(node) for key, node in _inputs(model).items()}) for model in models
         ]
         facts = {"runner": has_runner, "profile": option(env, "profile")}
-        print(link_and_report(elf, linked, board, toolchain, link_options, files, [path_of(n) for n in own], facts))
+        summary = link_and_report(elf, linked, board, toolchain, link_options, files, list(map(path_of, own)), facts)
+        if not quiet:
+            print(summary)
 
     results = [elf, folder / "report.json", folder / "manifest.json"]
     results += [elf.with_suffix(suffix) for suffix in (".hex", ".bin", ".map", ".ld")]
@@ -66,12 +72,8 @@ def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any
     env.Clean(built, [file_node(env, folder / file) for file in ("hil.xml", "hil.json")])
     database = _compile_commands(env, folder, [node for node in (*fixed, *runner, *application) if _compiled(node)])
     env.Requires(built, database)
-    env.Default(built)
+    built[0].attributes.made_from = env, models
     return built + database
-
-
-def _model_of(node: Any) -> Model | None:
-    return getattr(node.attributes, "model", None)
 
 
 def _compiled(node: Any) -> bool:

@@ -1,5 +1,6 @@
 """ModelSources: a .pte to C and assembly in build/<board>/models/."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,12 @@ class Model:
     pte: Any
     files: dict[str, Any]  # nodes, by what follows the name: ".h", "_weights.h", ...
     library: Any  # CMSIS-NN, or None
+
+
+def models_in(nodes: Iterable[Any]) -> list[Model]:
+    """Those that these nodes were generated for, each once."""
+    found = (getattr(node.attributes, "model", None) for node in nodes)
+    return list({model.name: model for model in found if model}.values())
 
 
 def model_sources(env: Environment, source: Any, **overrides: Any) -> Any:

@@ -124,9 +124,9 @@ OPTIONS = {
 
 
 def option(env: Environment, name: str) -> Any:
-    """The command line wins over the environment, and that over the default."""
+    """The command line wins over the environment, and that over the default. Only our own builders pin a value."""
     known = OPTIONS[name]
-    value = ARGUMENTS.get(name, env.get(name.upper()))
+    value = env.get("_PINNED", {}).get(name, ARGUMENTS.get(name, env.get(name.upper())))
     value = known.default if value in (None, "") else value
     try:
         return None if value is None else known.parse(value)

@@ -1,0 +1,36 @@
+"""CMake: models to self-contained folders of C in build/<board>/cmake/, for projects that do not use SCons."""
+
+from typing import Any
+
+from SCons.Environment import Base as Environment
+
+from toolgen.codegen import cmake
+from toolgen.errors import ToolgenError
+from toolgen.files import code_digest
+
+from .actions import file_node, method, path_of, step
+from .model_sources import Model, models_in
+
+
+def cmake_folders(env: Environment, sources: Any) -> Any:
+    nodes = env.Flatten([sources])
+    if not all(hasattr(node, "attributes") and models_in([node]) for node in nodes):
+        raise ToolgenError("CMake takes what env.ModelSources(env.Pte(...)) returns")
+    return [node for model in models_in(nodes) for node in _folder(env, model)]
+
+
+def _folder(env: Environment, model: Model) -> Any:
+    generated = [path_of(node) for suffix, node in model.files.items() if suffix != ".json"]
+    folder = generated[0].parent.with_name("cmake") / model.name
+    copies = cmake.copies(generated, model.library)
+    targets = [folder / "CMakeLists.txt", *(folder / name for name in copies)]
+    sources = [file_node(env, path) for path in copies.values()]
+
+    def work() -> None:
+        cmake.write_folder(folder, model.name, copies, model.library)
+
+    return env.NoCache(step(env, targets, sources, code_digest("codegen"), work, "generate"))
+
+
+def generate(env: Environment) -> None:
+    env.AddMethod(method(cmake_folders), "CMake")

@@ -1,0 +1,5 @@
+import sys
+
+from toolgen.cli import main
+
+sys.exit(main())

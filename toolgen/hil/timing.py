@@ -1,0 +1,28 @@
+"""The time of each step of a profiling image, in the best unit that is at hand."""
+
+from pathlib import Path
+
+from toolgen import meter
+from toolgen.device.options import Connection
+from toolgen.hil.build import Build
+from toolgen.hil.target import connect
+from toolgen.hil.trial import Trial, Workload
+from toolgen.report.page import Timing
+
+CALLS_ON_A_BOARD = 3  # the first warms the caches
+
+
+def time_steps(image: Path, connection: Connection) -> Timing:
+    build = Build(image)
+    on_qemu, remark = not connection.port and connection.emulator == "qemu", ""
+    if on_qemu and build.board.qemu == "mps3-an547":
+        if not (missing := meter.missing_programs()):
+            steps = {model.name: [cost.cycles for cost in meter.measure(image, model.name)] for model in build.models}
+            return Timing("modelled cycles", "A model of the Cortex-M55 with zero-wait memory, not silicon.", steps)
+        remark = f" Modelled cycles need {', '.join(missing)}. {meter.HOW_TO_GET}"
+    with connect(build, connection) as target:
+        calls = 1 if on_qemu else CALLS_ON_A_BOARD
+        steps = {m.name: Trial.run(target, Workload.of(m, None, calls, calls)).step_times for m in build.models}
+        return Timing(
+            target.time_unit, f"Measured on {build.board.name} ({target.runner.link.port.name}).{remark}", steps
+        )

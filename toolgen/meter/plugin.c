@@ -1,0 +1,85 @@
+/* A QEMU plugin that counts how often each block runs during the first call of the function at entry=, then exits.
+ * The file "counts" gets "step" and then "address instructions runs" lines, once for each call of the function at
+ * mark=, which is not counted itself, and once more at the end. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Debian ships no plugin header. */
+struct tb;
+struct insn;
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(uint64_t, struct tb *));
+void qemu_plugin_register_vcpu_tb_exec_cb(struct tb *, void (*)(unsigned, void *), int, void *);
+size_t qemu_plugin_tb_n_insns(const struct tb *);
+uint64_t qemu_plugin_tb_vaddr(const struct tb *);
+struct insn *qemu_plugin_tb_get_insn(const struct tb *, size_t);
+uint64_t qemu_plugin_insn_vaddr(const struct insn *);
+size_t qemu_plugin_insn_size(const struct insn *);
+
+int qemu_plugin_version = 1;
+
+struct block {
+    uint64_t start, end, instructions, runs;
+    struct block *next;
+};
+
+static struct block *blocks;
+static uint64_t entry, mark;
+static uint64_t previous_end, after_call, after_mark; /* a call ends a block, so it returns to that block's end */
+static FILE *counts;
+
+static void end_step(void)
+{
+    fputs("step\n", counts);
+    for (struct block *block = blocks; block; block = block->next) {
+        if (block->runs) {
+            fprintf(counts, "%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", block->start, block->instructions, block->runs);
+        }
+        block->runs = 0;
+    }
+}
+
+static void on_run(unsigned cpu, void *data)
+{
+    struct block *block = data;
+    (void)cpu;
+    if (!after_call && block->start == entry) {
+        after_call = previous_end;
+    } else if (after_call && block->start == after_call) {
+        end_step();
+        _exit(fclose(counts) || rename("partial", "counts"));
+    } else if (after_call && mark && block->start == mark) {
+        end_step();
+        after_mark = previous_end;
+    } else if (block->start == after_mark) {
+        after_mark = 0;
+    }
+    block->runs += after_call && !after_mark;
+    previous_end = block->end;
+}
+
+static void on_translate(uint64_t id, struct tb *tb)
+{
+    struct block *block = calloc(1, sizeof *block);
+    (void)id;
+    block->start = qemu_plugin_tb_vaddr(tb);
+    block->instructions = qemu_plugin_tb_n_insns(tb);
+    const struct insn *last = qemu_plugin_tb_get_insn(tb, block->instructions - 1);
+    block->end = qemu_plugin_insn_vaddr(last) + qemu_plugin_insn_size(last);
+    block->next = blocks;
+    blocks = block;
+    qemu_plugin_register_vcpu_tb_exec_cb(tb, on_run, 0, block);
+}
+
+int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
+{
+    (void)info;
+    for (int i = 0; i < argc; i++) {
+        sscanf(argv[i], "entry=%" SCNu64, &entry);
+        sscanf(argv[i], "mark=%" SCNu64, &mark);
+    }
+    counts = fopen("partial", "w");
+    qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate);
+    return counts == NULL;
+}

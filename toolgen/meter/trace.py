@@ -1,0 +1,66 @@
+"""Which instructions a call executes, and how often, from QEMU and a small plugin."""
+
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from toolgen.device.process import started
+from toolgen.errors import ToolgenError
+from toolgen.image.toolchain import run_tool
+from toolgen.meter.pipeline import LOOP_END, Stretch
+
+DISASSEMBLER, HOST_COMPILER, EMULATOR = "llvm-objdump-19", "gcc", "qemu-system-arm"
+STEP_MARK = "toolgen_profile_mark"
+TIMEOUT_SECONDS = 600
+
+
+def executed(image: Path, function: str) -> list[list[tuple[Stretch, int]]]:
+    """For each step, its stretches with the number of times that each ran."""
+    code, entries = _disassemble(image)
+    if function not in entries:
+        raise ToolgenError(f"{image} has no function {function}")
+    addresses = sorted(code)
+    position = {address: index for index, address in enumerate(addresses)}
+    steps = []
+    for blocks in _count_blocks(image, entries[function], entries.get(STEP_MARK, 0)):
+        runs: Counter[int] = Counter()
+        for start, length, count in blocks:
+            runs.update(dict.fromkeys(range(position[start], position[start] + length), count))
+        steps.append(_stretches(runs, [code[address] for address in addresses]))
+    return steps[:-1] or steps  # only the return follows the last mark
+
+
+def _disassemble(image: Path) -> tuple[dict[int, str], dict[str, int]]:
+    listing = run_tool([DISASSEMBLER, "-d", "--no-show-raw-insn", "--mcpu=cortex-m55", image], f"reading {image}")
+    rows = re.findall(r"^ *([0-9a-f]+):\s+([^@\n]*)", listing, re.MULTILINE)
+    labels = re.findall(r"^([0-9a-f]+) <(.*)>:$", listing, re.MULTILINE)
+    return {int(at, 16): text.strip() + " " for at, text in rows}, {name: int(at, 16) for at, name in labels}
+
+
+def _count_blocks(image: Path, entry: int, mark: int) -> list[list[tuple[int, ...]]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        plugin, counts = Path(scratch, "plugin.so"), Path(scratch, "counts")
+        source = Path(__file__).with_name("plugin.c")
+        run_tool([HOST_COMPILER, "-O2", "-shared", "-fPIC", source, "-o", plugin], "compiling the QEMU plugin")
+        command = [EMULATOR, "-M", "mps3-an547", "-display", "none", "-serial", "null", "-monitor", "none"]
+        command += ["-semihosting", "-kernel", str(image.absolute())]
+        with started([*command, "-plugin", f"./plugin.so,entry={entry},mark={mark}"], cwd=scratch) as qemu:
+            with suppress(subprocess.TimeoutExpired):
+                qemu.process.wait(TIMEOUT_SECONDS)
+            if not counts.exists():
+                raise ToolgenError(f"{image} did not finish an inference on QEMU{qemu.last_words()}")
+        steps = counts.read_text().split("step\n")[1:]
+    return [[tuple(map(int, line.split())) for line in step.splitlines()] for step in steps]
+
+
+def _stretches(runs: Counter[int], texts: list[str]) -> list[tuple[Stretch, int]]:
+    """Neighbouring instructions that ran equally often are taken to have run together."""
+    groups: list[list[int]] = []
+    for index in sorted(runs):
+        if runs[index - 1] != runs[index] or LOOP_END.match(texts[index - 1]):
+            groups.append([])
+        groups[-1].append(index)
+    return [(tuple(texts[index] for index in group), runs[group[0]]) for group in groups]
