@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.support import small_models
 
 ROOT = Path(__file__).parents[2]
-_CHECKOUT = ("SConstruct", "toolgen", "site_scons", "firmware", "boards")
+_CHECKOUT = ("SConstruct", "toolgen", "site_scons", "firmware", "boards", "starter")
 
 
 def start_scons(*words, cwd=ROOT, env=(), **options):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import torch
@@ -38,8 +38,9 @@ def rule(*names: str, with_op: bool = False) -> Callable[[Rule], Rule]:
     """Register a function for every overload of these ATen operators. It may decline by returning NotImplemented."""
 
     def register(function: Rule) -> Rule:
+        without_op = wraps(function)(lambda op, *args, **kwargs: function(*args, **kwargs))
         for name in names:
-            RULES[name].append(function if with_op else lambda op, *args, **kwargs: function(*args, **kwargs))
+            RULES[name].append(function if with_op else without_op)
         return function
 
     return register

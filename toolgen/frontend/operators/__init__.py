@@ -11,7 +11,7 @@ from toolgen.frontend.operators import (
     pooling,
     recurrent,
     reduction,
-)  # fmt: skip
+)
 
 __all__ = [
     "attention", "convolution", "indexing", "matrix", "movement", "normalisation", "pointwise", "pooling",

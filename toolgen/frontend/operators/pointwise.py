@@ -169,8 +169,8 @@ def dequantize(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def clamp(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     name = op.overloadpacket.__name__
     given = [*args, *kwargs.values()] if name != "clamp_max" else [None, *args]
-    defaults: Any = {"relu": (0, None), "relu6": (0, 6), "hardtanh": (-1, 1)}.get(name, (None, None))
-    low, high = [*given, *defaults[len(given) :]]
+    defaults: Any = {"relu": [0, None], "relu6": [0, 6], "hardtanh": [-1, 1]}.get(name, [None, None])
+    low, high = given + defaults[len(given) :]
     if not keeps_float() and x.is_floating_point() and not isinstance(low, Tensor) and not isinstance(high, Tensor):
         return emit(Clamp(-math.inf if low is None else low, math.inf if high is None else high), x)
     x = x if low is None else function("maximum", x, low)
