@@ -134,6 +134,7 @@ def arithmetic():
         "broadcast": (fn(lambda x, y: (x + y, y - x, x * y)), (2, 1, 5, 3), (4, 1, 3)),
         "alpha": (fn(lambda x, y: torch.sub(x, y, alpha=2.5)), ROW, ROW),
         "divide": (fn(lambda x, y: (x / y, 2 / y)), PICTURE, positive(6, 1, 1)),
+        "divide a constant": (Net(lambda m, x: m.a / x, a=parameter(9)), positive(*ROW)),
         "extremes": (fn(lambda x, y: (torch.minimum(x, 3 * y), torch.max(x, y))), ROW, (9,)),
         "constants": (
             Net(lambda m, x: (m.a - x) * m.b + x / (m.a.abs() + 1), a=parameter(7, 12), b=parameter(7, 1)),

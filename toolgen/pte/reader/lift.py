@@ -15,8 +15,13 @@ MAX_TABLE_STEPS = 64
 
 
 def lift(graph: Graph) -> Graph:
-    graph = rewrite(graph, fold_constants, _dequantize_late, _find_rms_norm)
-    return rewrite(graph, _quantize_early)
+    graph = rewrite(graph, _fold_but_keep_integers, _dequantize_late, _find_rms_norm)
+    return rewrite(rewrite(graph, _quantize_early), fold_constants)
+
+
+def _fold_but_keep_integers(rewriter: Rewriter, node: Node) -> Tensor | None:
+    """A quantised constant may be an operand of the layer that is to be lifted."""
+    return None if isinstance(node.op, ops.Dequantize) else fold_constants(rewriter, node)
 
 
 def _dequantize_late(rewriter: Rewriter, node: Node) -> Tensor | None:
