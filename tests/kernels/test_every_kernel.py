@@ -91,3 +91,13 @@ def test_gnu_and_llvm_assemble_the_same_code(tmp_path):
             lines = subprocess.check_output(dump, cwd=tmp_path, text=True).splitlines()
             listings.append([line for line in lines if line.strip().startswith("v")])
         assert listings[0] == listings[1] and len(listings[0]) > 1000
+
+
+@pytest.mark.parametrize("kernels", ["helium", "portable"])
+def test_recurrent_state_at_every_scale_and_with_saturated_gates(kernels):
+    net = Net(5)
+    x = net.input(6, 2, 11)
+    layers = [net.recurrent(x, cell, width) for cell in ("lstm", "gru") for width in (3, 4, 6, 9, 13, 17, 32, 50)]
+    assert len({(node.op.hidden_bits, node.op.cell_bits) for node in net.graph.nodes}) > 6
+    assert any(node.op.from_input.shifts.any() for node in net.graph.nodes)
+    check_on_target(net.finish(*(tensor for outputs in layers for tensor in outputs)), kernels=kernels)

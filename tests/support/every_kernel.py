@@ -31,6 +31,8 @@ def integer_layers(stock=False):
         net.add(ops.Gather(0), net.constant(net.bytes(50, 21)), net.input(3, 2, dtype=np.int32, limit=50)),
         net.add(ops.Table(np.arange(-128, 128).astype(np.int8)), net.input(45, dtype=np.uint8), quant=quotient),
         net.add(ops.Reduce("argmax", 2), tokens),
+        net.add(ops.Reduce("amax", 1), tokens),
+        net.add(ops.Reduce("amin", 2), tokens),
         *net.recurrent(tokens, "lstm", 9)[::2],
         net.recurrent(tokens, "gru", 61, reverse=True)[0],
     )

@@ -126,14 +126,22 @@ class Net:
 
     def recurrent(self, x, cell, width, state=None, reverse=False):
         """Returns y and the final state."""
-        gates = {"lstm": 4, "gru": 3}[cell]
+        gates, gain = {"lstm": 4, "gru": 3}[cell], self.pick(1, 1, 1, 8, 5000)
+        hidden_bits, cell_bits = self.pick(12, 14, 15), self.pick(7, 11, 12, 15)
         if state is None:
-            state = [self.constant(self.bytes(x.shape[1], width).astype(np.int16) * 16) for _ in range(gates - 2)]
+            state = [
+                self.constant(self.bytes(x.shape[1], width).astype(np.int16) << hidden_bits - 7)
+                for _ in range(gates - 2)
+            ]
         from_input, from_hidden = (
-            ops.Projection.of(self.floats(gates * width, depth) / math.sqrt(depth), self.floats(gates * width), *quant)
-            for depth, quant in ((x.shape[2], (x.quant.scale, x.quant.zero_point)), (width, (2**-12, 0)))
+            ops.Projection.of(
+                self.floats(gates * width, depth) * gain / math.sqrt(depth), self.floats(gates * width), *quant
+            )
+            for depth, quant in ((x.shape[2], (x.quant.scale, x.quant.zero_point)), (width, (2**-hidden_bits, 0)))
         )
-        op = ops.Recurrent(cell, from_input, from_hidden, ir.Requant.of(120 / 2**12, 3), 12, 11, reverse)
+        op = ops.Recurrent(
+            cell, from_input, from_hidden, ir.Requant.of(120 / 2**hidden_bits, 3), hidden_bits, cell_bits, reverse
+        )
         self.add(op, x, *state, quant=ir.Quant(1 / 120, 3))
         return self.graph.nodes[-1].outputs
 

@@ -75,6 +75,8 @@ def broadcast(net, x):
             return net.mul(a, b)
         case 3:
             return net.add(ops.Function(net.pick("minimum", "maximum")), a, b)
+    if other is x or (other.size == 1 and other.data is not None):
+        return net.mul(a, b)  # such a division would be read back as a table, which rounds a little better
     quant = ir.Quant(0.05, 4)
     return net.add(ops.Divide(a.quant, b.quant, quant), a, b, quant=quant)
 
@@ -99,6 +101,10 @@ def rearrange(net, x):
 
 def resize(net, x):
     return net.add(ops.Bilinear((net.between(1, 12), net.between(1, 12)), bool(net.pick(0, 1))), x)
+
+
+def extreme(net, x):
+    return net.add(ops.Reduce(net.pick("amax", "amin"), net.between(0, 3)), x)
 
 
 def along_rows(net, x):
@@ -139,7 +145,7 @@ def recurrent(net, x):
 
 
 LAYERS = (conv, conv, pointwise, grouped, grouped, transposed, pool, pool, residual, broadcast, broadcast)
-LAYERS += (rearrange, rearrange, resize, along_rows, along_rows, dense, attention, recurrent)
+LAYERS += (rearrange, rearrange, resize, extreme, along_rows, along_rows, dense, attention, recurrent)
 
 
 def random_graph(seed, layers=LAYERS):

@@ -1,6 +1,16 @@
 """Kernels for cores with Helium. Their inner loops are assembly, rendered for each layer's shape."""
 
-from toolgen.kernels.helium import conv, elementwise, matmul, movement, normalisation, pool, recurrent
+from toolgen.kernels.helium import (
+    conv,
+    elementwise,
+    matmul,
+    movement,
+    normalisation,
+    pool,
+    recurrent,
+    reduction,
+    resize,
+)
 
 KERNELS = (
     conv.Pointwise,
@@ -8,6 +18,8 @@ KERNELS = (
     matmul.MatMul,
     pool.Pool,
     recurrent.Recurrent,
+    reduction.Extreme,
+    resize.Bilinear,
     *elementwise.KERNELS,
     *movement.KERNELS,
     *normalisation.KERNELS,

@@ -10,7 +10,7 @@ import numpy as np
 from toolgen.ir import Node, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.elementwise import ADD_HEADROOM
-from toolgen.ir.tensor import INT8
+from toolgen.ir.tensor import INT8, INT32
 from toolgen.kernels.c_text import loop_nest, plus
 from toolgen.kernels.helium.assembler import Code, Pointer, Routine
 from toolgen.kernels.helium.vectors import VECTOR_BYTES, rescale, store_requantised
@@ -54,7 +54,7 @@ class Elementwise(Kernel[AnOp]):
 
         code.sweep(length, self.lanes, dict.fromkeys((OUTPUT, *INPUTS), 1), one, unroll=4)
         extra = self.extra_arguments(site)
-        parameters = ", ".join(["int8_t *output", *(f"const void *{name}" for name in "ab"[: len(starts + extra)])])
+        parameters = ", ".join(["int8_t *output", *(f"const void *{name}" for name in "abc"[: len(starts + extra)])])
         function = site.routine(self.op.name, parameters, Routine(code).text)
 
         def call(*offsets: str) -> str:
@@ -89,6 +89,19 @@ class Mul(Elementwise[ops.Mul]):
         for x, zero_point in zip(operands, (self.op.left_zero_point, self.op.right_zero_point), strict=True):
             code(f"vsub.i32 {x}, {x}, {code.number(zero_point)}")
         store_requantised(code, code.new("vmul.i32", ", ".join(operands)), self.op.requant, target, partial)
+
+
+class Divide(Elementwise[ops.Divide]):
+    serves = ops.Divide
+
+    def extra_arguments(self, site: Site) -> list[str]:
+        return [f"{site.constant('reciprocals', self.op.reciprocals.astype(INT32))} + 128"]
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        a, b = operands
+        reciprocal = code.new("vldrw.u32", f"[r3, {b}, uxtw #2]")
+        code(f"vsub.i32 {a}, {a}, {code.number(self.op.left.zero_point)}")
+        store_requantised(code, code.new("vmul.i32", f"{a}, {reciprocal}"), self.op.requant, target, partial)
 
 
 class Extreme(Elementwise[ops.Function]):
@@ -127,4 +140,4 @@ class Table(Elementwise[ops.Table]):
         code.store("vstrb.8", result, target, predicated=partial)
 
 
-KERNELS = (Add, Mul, Extreme, Table)
+KERNELS = (Add, Mul, Divide, Extreme, Table)

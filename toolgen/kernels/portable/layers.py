@@ -81,17 +81,19 @@ class Bilinear(Kernel[ops.Bilinear]):
     serves = ops.Bilinear
     name = "portable_bilinear"
 
-    def emit(self, site: Site) -> str:
-        (batch, height, width, channels), size = self.x.shape, self.op.size
+    def structure(self, site: Site) -> str:
+        (*_, width, channels), size = self.x.shape, self.op.size
         site.include(C / "bilinear.h")
         down, across = (self.op.blends(axis, self.x.shape[1 + axis]).astype(INT32) for axis in (0, 1))
-        structure = define(
+        return define(
             "struct bilinear", "layer", down=site.constant("down", down), across=site.constant("across", across),
             input_width=width, height=size[0], width=size[1], channels=channels,
         )  # fmt: skip
-        function = "bilinear_s8" if self.x.dtype == INT8 else "bilinear_f32"
-        loops = [(batch, (height * width * channels, self.y.size // batch))]
-        return structure + loop_nest(
+
+    def emit(self, site: Site) -> str:
+        function, batch = "bilinear_s8" if self.x.dtype == INT8 else "bilinear_f32", self.x.shape[0]
+        loops = [(batch, (self.x.size // batch, self.y.size // batch))]
+        return self.structure(site) + loop_nest(
             loops, 2, lambda at, to: f"{function}(&layer, {plus('input0', at)}, {plus('output', to)});"
         )
 

@@ -9,10 +9,10 @@ from functools import cache
 REGISTER = re.compile(r"%[qre]\d+|\b(?:[qr]\d+|lr)\b")
 MEMORY, INTEGER, MULTIPLY = "memory", "integer", "multiply"
 
-_MULTIPLIES = re.compile(r"vml|vmul|vqrdm|vaddl?v|vmov\.i")
+_MULTIPLIES = re.compile(r"vml|vr?mul|vqrdm|vaddl?v|vmov\.i")
 _NO_RESULT = re.compile(r"v?str|vctp")
-_UPDATES = re.compile(r"vmlava|vaddl?va|vmlas?\.|vqrdmla|vq?movn|vmaxv|movt|vdupt|vq?r?shl\S* \S+ [^,#]+$")
-_LATENCIES = ((re.compile(r"vmaxv"), 4), (re.compile(r"vq?movn"), 3), (re.compile(r"vrsh|ldr|str"), 2))
+_UPDATES = re.compile(r"vmlava|vaddl?va|vmlas?\.|vqrdmla|vq?movn|vm(?:ax|in)v|movt|vdupt|vq?r?shl\S* \S+ [^,#]+$")
+_LATENCIES = ((re.compile(r"vm(?:ax|in)v"), 4), (re.compile(r"vq?movn"), 3), (re.compile(r"vrsh|ldr|str"), 2))
 
 
 @dataclass(frozen=True)

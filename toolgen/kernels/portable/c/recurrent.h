@@ -1,4 +1,5 @@
 #include "fixed_point.h"
+#include "products.h"
 
 enum { GATE_BITS = 12, GATE_LIMIT = 1 << 28, GATE_ONE = 1 << 15 };
 
@@ -10,8 +11,6 @@ struct projection {
 struct recurrent {
     struct projection from_input, from_hidden;
     const uint16_t *sigmoid; /* from 0 to 16 in 256 steps */
-    void (*input_products)(const int8_t *weights, const int8_t *x, int32_t *sums, int rows, int depth);
-    void (*hidden_products)(const int8_t *weights, const int16_t *x, int32_t *sums, int rows, int depth);
     int steps, batch, depth, width, reverse, hidden_bits, cell_bits;
     int32_t multiplier;
     int shift, zero_point, low, high;
@@ -75,8 +74,8 @@ KERNEL static void recurrent_s16(const struct recurrent *layer, const int8_t *in
         const int step = turn / layer->batch, item = turn % layer->batch;
         const int position = (layer->reverse ? layer->steps - 1 - step : step) * layer->batch + item;
         int16_t *state = hidden + item * width;
-        layer->input_products(layer->from_input.weights, input + position * layer->depth, x, rows, layer->depth);
-        layer->hidden_products(layer->from_hidden.weights, state, h, rows, width);
+        products_s8(layer->from_input.weights, input + position * layer->depth, x, rows, layer->depth);
+        products_s16(layer->from_hidden.weights, state, h, rows, width);
         scale_gates(&layer->from_input, x, rows);
         scale_gates(&layer->from_hidden, h, rows);
         for (int unit = 0; unit < width; unit++) {
