@@ -13,6 +13,11 @@ from toolgen.errors import ToolgenError
 MAX_TEXT_BYTES = 16 << 20
 
 
+def shown(path: Path) -> Path:
+    """For a message: relative, if it lies under the working folder."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
     try:

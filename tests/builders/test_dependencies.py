@@ -100,3 +100,28 @@ def test_a_board_is_only_a_folder(tmp_path):
     assert "self-test passed" in scons(*words)
     assert report(tmp_path / "build/my_board/firmware.elf")["models"]["dense"]["kernels"] == "portable"
     assert "needs a core with Helium" in scons(*words, "kernels=helium", fails=True)
+
+
+def test_a_checkpoint_that_was_looked_for_counts_once_it_arrives(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import pathlib, torch\n"
+        "SAVED = pathlib.Path(__file__).parent / 'saved' / 'size'\n"
+        "def model(): return torch.nn.Linear(4, int(SAVED.read_text()) if SAVED.exists() else 2)\n"
+        "def calibration(): return torch.randn(8, 4).split(1)\n"
+        "def validation(): return [(50 * x, 0) for x in calibration()]\n"
+    )
+    words = f"model={tmp_path / 'net.py'}", f"build_dir={tmp_path / 'build'}"
+    printed = scons(*words)
+    assert "float32[1, 4] to float32[1, 2]" in printed and "warning: net: quantisation leaves only" in printed
+    assert "export" not in scons(*words)
+    (tmp_path / "saved").mkdir()
+    (tmp_path / "saved/size").write_text("3")
+    assert "float32[1, 4] to float32[1, 3]" in scons(*words)
+
+
+def test_names_that_c_would_confuse(tmp_path):
+    for name in ("math", "net", "Net"):
+        (tmp_path / f"{name}.pte").write_bytes(model_file("dense").read_bytes())
+    folder = f"build_dir={tmp_path / 'build'}"
+    assert "both named" in scons(f"model={tmp_path}/net.pte,{tmp_path}/Net.pte", folder, fails=True)
+    assert "model_math.h" in steps(scons(f"model={tmp_path}/math.pte", folder))

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
 
-from tests.support.torch_models import check, draw, export, export_file, sqnr
+from tests.support.torch_models import Net, check, draw, export, export_file, sqnr
 from toolgen.errors import ToolgenError
 from toolgen.frontend import Quantizer
 from toolgen.ir import Quant
@@ -123,3 +123,49 @@ def test_an_archive_needs_fitting_data(tmp_path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(ToolgenError, match=r"saved.pt2 is not a usable .pt2 archive"):
         export_file(path, calibration_data=data)
+
+
+def test_held_out_samples_show_a_calibration_that_is_too_narrow(tmp_path):
+    (source := tmp_path / "narrow.py").write_text(
+        "import torch\n"
+        "def model(): return torch.nn.Linear(16, 4)\n"
+        "def calibration(): return torch.randn(20, 16).split(1)\n"
+        "def validation(): return [(8 * x, 0) for x in calibration()]\n"
+    )
+    figures = export_file(source).samples.accuracy
+    assert figures["sqnr_db"] > 30 and figures["validation_sqnr_db"] < 10
+    assert all(layer["saturated"] > 0.05 and layer["sqnr_db"] < 10 for layer in figures["layers"].values())
+    with pytest.raises(ToolgenError, match=r"is \d\.\d dB, below min_sqnr"):
+        export_file(source, min_sqnr=30)
+
+
+def test_an_input_of_mixed_units_can_stay_float():
+    torch.manual_seed(0)
+    mean, spread = torch.tensor([22, 45, 101325, 3.3]), torch.tensor([5, 15, 800, 0.1])
+    model = Net(lambda m, x: m.fc((x - mean) / spread), fc=nn.Linear(4, 8))
+    samples = draw(lambda: torch.randn(1, 4) * spread + mean)
+    assert export(model, samples).samples.accuracy["sqnr_db"] < 10
+    exported = check(model, samples, 35, keep_float=("input0", "sub", "div"))
+    assert exported.graph.inputs[0].tensor.dtype == np.float32 and exported.float_layers == {"sub", "div"}
+
+
+def test_decoding_in_place_does_not_coarsen_what_is_read_later():
+    def decode(_, x):
+        y = x.sigmoid().clone()
+        y[..., 0:2] = y[..., 0:2] * 96
+        y[..., 2:4] = (y[..., 2:4] * 2) ** 2 * 30
+        return y
+
+    assert export(Net(decode), draw((1, 64, 4))).samples.accuracy["sqnr_db"] > 35
+
+
+@pytest.mark.parametrize("last", ["Identity", "Sigmoid"])
+def test_one_score_tells_two_classes_apart(tmp_path, last):
+    (source := tmp_path / "binary.py").write_text(
+        "import torch\n"
+        f"def model(): return torch.nn.Sequential(torch.nn.Tanh(), torch.nn.{last}())\n"
+        "def calibration(): return torch.tensor([[-1], [-0.2], [0.2], [1]]).split(1)\n"
+        "def validation(): return zip(calibration(), [0, 0, 1, 0])\n"
+    )
+    figures = export_file(source).samples.accuracy
+    assert (figures["top1_float"], figures["top1_quantised"]) == (0.75, 0.75)

@@ -38,7 +38,10 @@ BAD = {
     "syntax": ((MODEL, "def calibration(:"), r"net.py:3: .*SyntaxError"),
     "exits": (("raise SystemExit(3)",), r"net.py:2: .*SystemExit: 3"),
     "import": (("import not_installed",), r"net.py:2: .*No module named 'not_installed'"),
-    "weights": (("def model():", "  torch.load('gone.pt')"), r"net.py:3: model\(\) raised FileNotFoundError.*gone.pt"),
+    "weights": (
+        ("def model():", "  torch.load('gone.pt')"),
+        r"net.py:3: model\(\) raised FileNotFoundError.*gone.pt.*starts at the SConstruct",
+    ),
     "no model": ((CALIBRATION,), r"net.py has no function model\(\)"),
     "an instance": (("model = nn.ReLU()", CALIBRATION), r"net.py has no function model\(\)"),
     "no calibration": ((MODEL,), r"net.py has no function calibration\(\)"),
@@ -62,6 +65,11 @@ BAD = {
         r"net.py:5: .*KeyError",
     ),
     "no label": ((MODEL, CALIBRATION, "validation = lambda: calibration()"), r"net.py:4: .* must be a pair"),
+    "one-hot": (
+        (MODEL, CALIBRATION, "validation = lambda: [(x, model().eval()(x)[0] > 0) for x in calibration()]"),
+        "not a one-hot vector",
+    ),
+    "no such class": ((MODEL, CALIBRATION, "validation = lambda: [(x, 77) for x in calibration()]"), "gives class 77"),
     "forward raises": ((*with_forward("return x.nothing"), CALIBRATION), r"net.py:4: .*AttributeError"),
     "branch": (
         (*with_forward("x = x + 1", "return x if x.sum() > 0 else -x"), CALIBRATION),

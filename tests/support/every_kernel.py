@@ -12,6 +12,8 @@ def integer_layers(stock=False):
     net = Net(1, stock)
     picture, tokens = net.input(1, 9, 11, 20), net.input(2, 7, 37)
     scores, quotient = net.matmul(tokens, net.table(tokens)), ir.Quant(0.05, 3)
+    wide = net.input(3, 15, dtype=np.int16)
+    wide.quant = ir.Quant(2e-4, 100)
     return net.finish(
         net.conv(picture, 13, (3, 3), before=(1, 1)),
         net.conv(picture, 20, (5, 5), (2, 2), (2, 2), groups=20),
@@ -31,6 +33,8 @@ def integer_layers(stock=False):
         net.add(ops.Gather(0), net.constant(net.bytes(50, 21)), net.input(3, 2, dtype=np.int32, limit=50)),
         net.add(ops.Table(np.arange(-128, 128).astype(np.int8)), net.input(45, dtype=np.uint8), quant=quotient),
         net.add(ops.Reduce("argmax", 2), tokens),
+        net.add(ops.Function("where"), net.input(7, 1, dtype=bool), tokens, net.table(tokens), quant=quotient),
+        net.add(ops.Rescale(wide.quant, quotient, np.dtype(np.int8)), wide, quant=quotient),
         net.add(ops.Reduce("amax", 1), tokens),
         net.add(ops.Reduce("amin", 2), tokens),
         *net.recurrent(tokens, "lstm", 9)[::2],

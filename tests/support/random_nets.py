@@ -68,7 +68,9 @@ def broadcast(net, x):
     shape = tuple(net.pick(1, extent) for extent in x.shape)[net.pick(0, 0, 2, 3) :]
     other = net.pick(net.input, lambda *shape: net.constant(net.bytes(*shape)), lambda *_: x)(*shape)
     a, b = net.pick((x, other), (other, x))
-    match net.between(0, 4):
+    match net.between(0, 5):
+        case 5:
+            return net.add(ops.Function("where"), net.input(*net.pick(shape, x.shape), dtype=bool), a, b, quant=x.quant)
         case 0 | 1:
             return net.sum(a, b, net.pick(1, -1))
         case 2:

@@ -10,6 +10,12 @@ from pathlib import Path
 from toolgen.errors import ToolgenError
 
 KERNEL_SETS = ("helium", "cmsis-nn", "portable")
+# A model's header of one of these names would hide the C library's.
+_C_HEADERS = """
+    alloca assert complex ctype endian errno fcntl features fenv float inttypes limits locale malloc math memory newlib
+    pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string strings tgmath
+    threads time unistd wchar wctype
+"""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ def c_name(stem: str) -> str:
     """A C identifier for a file's stem or a layer's name."""
     plain = "".join(char for char in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(char))
     name = re.sub(r"\W+", "_", plain, flags=re.ASCII).strip("_")
-    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+    return name if name[:1].isalpha() and name.lower() not in _C_HEADERS.split() else f"model_{name}".rstrip("_")
 
 
 def file_names(name: str) -> list[str]:

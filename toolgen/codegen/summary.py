@@ -44,6 +44,8 @@ def summarise(
         "version": VERSION,
         "name": name,
         "kernels": kernel_set,
+        "inputs": [f"{port.dtype}{list(port.shape)}" for port in graph.inputs],
+        "outputs": [f"{port.dtype}{list(port.shape)}" for port in graph.outputs],
         "arena_bytes": plan.arena_bytes,
         "plain_arena_bytes": plan.plain_arena_bytes,
         "state_bytes": sum(state.tensor.nbytes for state in graph.states),

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -17,70 +15,67 @@ from toolgen.frontend.core import Program, is_real, layer_of, origin
 from toolgen.frontend.data import Dataset
 from toolgen.frontend.lowering import Lowered
 from toolgen.frontend.operators.attention import Mask
+from toolgen.frontend.source import Source
 from toolgen.frontend.values import Value
 from toolgen.ir import Array, Graph, Reference, Tensor, ops
 from toolgen.ir.tensor import INT8
-from toolgen.samples import NO_LABEL, Calls, classes
+from toolgen.samples import Calls, Tally
 
-EXACT_DB = 140.0  # what is shown where there is no error at all
 LAYER_CALLS = 16
 # The reference's time goes with the number of elements that it computes. These bound it for large models.
 LAYER_ELEMENTS = 1 << 20
 OUTPUT_ELEMENTS = 1 << 24
 
 
-@dataclass
-class Tally:
-    signal: float = 0
-    noise: float = 0
-    saturated: int = 0
-    count: int = 0
-
-    def add(self, expected: Array, actual: Array) -> None:
-        finite = np.isfinite(expected)
-        expected, actual = expected[finite].astype(np.float64), actual[finite]
-        self.signal += float(np.square(expected).sum())
-        self.noise += float(np.square(expected - np.nan_to_num(actual)).sum())
-        self.count += expected.size
-
-    @property
-    def sqnr_db(self) -> float:
-        ratio = self.signal / self.noise if self.noise else math.inf
-        return round(min(max(10 * math.log10(ratio or 1e-30), -EXACT_DB), EXACT_DB), 2)
-
-
 def measure(
-    program: Program, lowered: Lowered, dataset: Dataset, calls: Calls, validation: Calls | None
+    program: Program, lowered: Lowered, source: Source, calibration: Calls, validation: Calls | None
 ) -> dict[str, Any]:
+    """The layers are measured on held-out samples where there are any: calibration's own never saturate."""
     graph = lowered.graph
     elements = sum(node.output.size for node in graph.nodes if not node.op.moves_only) + 1
     layer_calls = min(max(LAYER_ELEMENTS // elements, 1), LAYER_CALLS)
-    floats = _float_values(program, dataset)
-    # Of the nodes that share a name, the last one stands for the layer.
-    on_device = {node.origin.layer for node in graph.nodes if not isinstance(node.op, ops.Reshape | ops.Transpose)}
-    measured = {
-        origin(node).layer: node
-        for node in lowered.values
-        if origin(node).layer in on_device and is_real(node) and not isinstance(node.target, Mask)
-    }
-    overall, layers = Tally(), {name: Tally() for name in measured}
-    real = [index for index, port in enumerate(graph.outputs) if port.dtype.kind == "f"]
-    for row, values in enumerate(islice(_traces(graph, calls), max(OUTPUT_ELEMENTS // elements, 2))):
-        for index in real or range(len(graph.outputs)):
-            port = graph.outputs[index]
-            overall.add(calls.float_outputs[index][row], port.decode(_stored(values, port.tensor)))
-        if row < layer_calls:
-            expected = next(floats)
-            for name, node in measured.items():
-                _add_layer(layers[name], node, lowered.values[node], expected, values)
+    layers = _Layers(program, lowered, source.validation or source.calibration, layer_calls)
 
-    top1 = _top1(graph, validation) if validation else (None, None)
-    by_layer = {
-        name: {"sqnr_db": tally.sqnr_db, "saturated": tally.saturated / tally.count}
-        for name, tally in layers.items()
-        if tally.count
-    }
-    return {"sqnr_db": overall.sqnr_db, "top1_float": top1[0], "top1_quantised": top1[1], "layers": by_layer}
+    def outputs(calls: Calls, count: int) -> list[Array]:
+        rows = []
+        for values in islice(_traces(graph, calls), count):
+            rows.append([port.decode(_stored(values, port.tensor)) for port in graph.outputs])
+            if calls is (validation or calibration):
+                layers.add(values)
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+
+    figures: dict[str, Any] = dict.fromkeys(("validation_sqnr_db", "top1_float", "top1_quantised"))
+    figures["sqnr_db"] = calibration.sqnr_db(outputs(calibration, max(OUTPUT_ELEMENTS // elements, 2)))
+    if validation:
+        results = outputs(validation, len(validation))
+        figures["validation_sqnr_db"] = validation.sqnr_db(results)
+        figures |= {"top1_float": validation.top1(validation.float_outputs), "top1_quantised": validation.top1(results)}
+    return figures | {"layers": layers.figures()}
+
+
+class _Layers:
+    def __init__(self, program: Program, lowered: Lowered, dataset: Dataset, calls: int) -> None:
+        self._lowered, self._floats = lowered, islice(_float_values(program, dataset), calls)
+        moves = ops.Reshape | ops.Transpose
+        on_device = {node.origin.layer for node in lowered.graph.nodes if not isinstance(node.op, moves)}
+        self._nodes = {  # of the nodes that share a name, the last one stands for the layer
+            origin(node).layer: node
+            for node in lowered.values
+            if origin(node).layer in on_device and is_real(node) and not isinstance(node.target, Mask)
+        }
+        self._tallies = {name: Tally() for name in self._nodes}
+
+    def add(self, values: dict[Tensor, Array]) -> None:
+        if expected := next(self._floats, None):
+            for name, node in self._nodes.items():
+                _add_layer(self._tallies[name], node, self._lowered.values[node], expected, values)
+
+    def figures(self) -> dict[str, dict[str, float]]:
+        return {
+            name: {"sqnr_db": tally.sqnr_db, "saturated": tally.saturated / tally.count}
+            for name, tally in self._tallies.items()
+            if tally.count
+        }
 
 
 def _stored(values: dict[Tensor, Array], tensor: Tensor) -> Array:
@@ -123,14 +118,3 @@ def _add_layer(tally: Tally, node: fx.Node, x: Value, floats: dict[fx.Node, Any]
     tally.add(np.asarray(expected), actual)
     if x.quant and stored.dtype == INT8:
         tally.saturated += int((((stored == -128) | (stored == 127)) & (stored != x.quant.zero_point)).sum())
-
-
-def _top1(graph: Graph, calls: Calls) -> tuple[float, float]:
-    assert calls.labels is not None
-    port, labels = graph.outputs[0], calls.labels
-    quantised = np.stack([port.decode(_stored(values, port.tensor)) for values in _traces(graph, calls)])
-    scored = labels != NO_LABEL
-    in_float, in_integers = (
-        float((classes(outputs, labels) == labels)[scored].mean()) for outputs in (calls.float_outputs[0], quantised)
-    )
-    return in_float, in_integers

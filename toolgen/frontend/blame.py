@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from toolgen import files
 from toolgen.errors import ToolgenError
 
 Place = tuple[str, int]
@@ -48,8 +49,7 @@ def where(error: BaseException, otherwise: str) -> str:
 
 
 def shown(place: Place) -> str:
-    file = Path(place[0])
-    return f"{file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file}:{place[1]}"
+    return f"{files.shown(Path(place[0]))}:{place[1]}"
 
 
 @contextmanager
@@ -61,4 +61,8 @@ def blaming(otherwise: str, what: str, advice: str = "") -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         message = f"{where(error, otherwise)}: {what} raised {describe(error)}"
+        if isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename or "/")):
+            advice = (
+                "A relative path starts at the SConstruct; for a file beside the source, use Path(__file__).parent."
+            )
         raise ToolgenError(f"{message.rstrip('.')}. {advice}" if advice else message) from None

@@ -21,7 +21,7 @@ from toolgen.frontend.blame import describe, where
 from toolgen.frontend.core import Program
 from toolgen.frontend.origins import name_layers, operator_name
 from toolgen.frontend.source import Source
-from toolgen.frontend.tracing import Tracer, Unsupported, varies
+from toolgen.frontend.tracing import Tracer, Unsupported, node_of, varies
 from toolgen.ir import GraphError, Origin
 from toolgen.ir.tensor import MAX_ELEMENTS
 
@@ -92,6 +92,8 @@ def trace(exported: ExportedProgram, source: Source, keep_float: Sequence[str]) 
         node: tracer.placeholder(f"input{index}", sample)
         for index, (node, sample) in enumerate(zip(inputs, source.calibration.inputs[0], strict=True))
     }
+    for name in (ports := {node_of(value).name: node_of(value) for value in values.values()}).keys() & keep_float:
+        ports[name].meta["origin"] = Origin(name, keep_float=True)
     states: dict[tuple[Any, int], torch.Tensor] = {}
     for node, spec in placeholders.items():
         if spec.target in updates:
@@ -100,7 +102,7 @@ def trace(exported: ExportedProgram, source: Source, keep_float: Sequence[str]) 
         elif spec.target:
             values[node] = stored[spec.target].detach()
 
-    _interpret(exported.graph, tracer, values, source, keep_float)
+    _interpret(exported.graph, tracer, values, source, [name for name in keep_float if name not in ports])
     outputs = [values[node] for spec, node in results if spec.kind == OutputKind.USER_OUTPUT and _is_tensor(node)]
     if not any(map(varies, outputs)):
         raise ToolgenError(f"{source.where}: the model returns no tensor that depends on its input.")

@@ -99,6 +99,8 @@ def _input(build: Builder, node: fx.Node) -> Value:
     shape = tuple(sample.shape[axis] for axis in order)
     if not is_real(node):
         return Value(Tensor(shape, sample.dtype), order)
+    if origin(node).keep_float:
+        return Value(Tensor(shape, sample.dtype), order, None, build.target.quant)
     wide = next(_state_scales_wanted(build, node), None)
     quant = wide or build.target.quant
     return Value(Tensor(shape, INT16 if wide else INT8, quant), order, quant, build.target.quant)

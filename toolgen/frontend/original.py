@@ -10,12 +10,11 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from toolgen.errors import ToolgenError
-from toolgen.frontend.accuracy import Tally
 from toolgen.frontend.blame import blaming
 from toolgen.frontend.core import Program
 from toolgen.frontend.data import Dataset
 from toolgen.frontend.source import Source
-from toolgen.samples import Calls
+from toolgen.samples import Calls, Tally
 
 CHECKED_CALLS = 3
 SAME_DB = 15  # masks and training's simulated rounding make small differences
@@ -50,7 +49,16 @@ def _labels(source: Source, dataset: Dataset, outputs: list[np.ndarray]) -> np.n
     if len(counts) > 1 or outputs[0][0].size % counts.pop():
         shape = list(outputs[0].shape[1:])
         raise ToolgenError(f"{source.path}: the classes that validation() gives do not fit the output {shape}.")
-    return torch.stack(dataset.labels).squeeze(1).numpy()
+    labels = torch.stack(dataset.labels).squeeze(1).numpy()
+    scores = outputs[0].size // labels.size
+    one_hot = scores == 1 and len(np.atleast_1d(outputs[0][0])) != labels[0].size
+    if outputs[0].dtype.kind == "f" and (one_hot or labels.max() >= max(scores, 2)):
+        problem = f"{labels[0].size} numbers for a call" if one_hot else f"class {labels.max()}"
+        raise ToolgenError(
+            f"{source.path}: validation() gives {problem}, but the output is {list(outputs[0].shape[1:])}. "
+            "Give the index of the score that should be highest, from 0, and not a one-hot vector."
+        )
+    return labels
 
 
 def _resetter(module: nn.Module) -> Callable[[], None]:

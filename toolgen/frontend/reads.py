@@ -6,6 +6,7 @@ import site
 import sys
 import sysconfig
 import time
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from toolgen.export import name_of_read
 from toolgen.files import digest
 
 VERSION = 1
+_PATH_MODULES = ("pathlib", "genericpath", "posixpath")
 
 
 class Reads:
@@ -28,6 +30,7 @@ class Reads:
         system = ["/proc", "/sys", "/dev/null", "/dev/urandom", "/etc", "/usr/lib", str(Path(__file__).parents[1])]
         self._foreign = [Path(folder).resolve() for folder in (*libraries, *system)]
         sys.addaudithook(self._audit)
+        self._real_stat, os.stat = os.stat, self._stat  # it raises no audit event
 
     def finish(self) -> dict[str, Any]:
         """The record that `toolgen.export.reads_unchanged` checks."""
@@ -51,6 +54,20 @@ class Reads:
         path = Path(os.path.realpath(os.fsdecode(arguments[0] or ".")))
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
         (self._written if writes else self._read).add(path)
+
+    def _stat(self, path: Any, **options: Any) -> os.stat_result:
+        """As behind `if checkpoint.exists()`: the file's arrival must cause a new export."""
+        try:
+            return self._real_stat(path, **options)
+        except FileNotFoundError:
+            callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+            caller = next(
+                frame for frame in callers if not frame.f_globals.get("__name__", "").startswith(_PATH_MODULES)
+            )
+            file = caller.f_code.co_filename
+            if self._watching and os.path.isabs(file) and self._is_users(Path(file)):
+                self._read.add(Path(os.path.realpath(os.fsdecode(path))))
+            raise
 
     def _is_users(self, path: Path) -> bool:
         if path.suffix == ".pyc" or any(part.endswith((".dist-info", ".egg-info")) for part in path.parts):

@@ -8,11 +8,11 @@ from dataclasses import replace
 import torch
 from torch import fx
 
-from toolgen.frontend.core import Program, call_like, example, layer_of, only_user, operands, origin
+from toolgen.frontend.core import Program, call_like, example, is_constant, layer_of, only_user, operands, origin
 from toolgen.frontend.masks import recognise_mask
 from toolgen.frontend.operators.convolution import Conv, TransposedConv
 from toolgen.frontend.operators.matrix import Linear, MatMul
-from toolgen.frontend.operators.movement import Permute, Reshape
+from toolgen.frontend.operators.movement import Concat, Permute, Reshape, Slice
 from toolgen.frontend.operators.normalisation import Norm
 from toolgen.frontend.operators.pointwise import Activation, Affine, Function
 from toolgen.frontend.operators.reduction import Sum
@@ -26,7 +26,7 @@ Rule = Callable[[fx.Node], fx.Node | None]
 def simplify(program: Program) -> None:
     passes: list[list[Rule]] = [
         [],
-        [merge_reshapes, merge_affines, recognise_norm],
+        [slice_of_concat, merge_reshapes, merge_affines, recognise_norm],
         [affine_into_weights, affine_into_norm, factor_into_matmul],
         [affine_into_next_layer, recognise_mask],
     ]
@@ -58,6 +58,22 @@ def _absorbable(node: fx.Node, kind: type) -> fx.Node | None:
 
 def _channel_axis(node: fx.Node) -> int:
     return 1 if isinstance(node.target, Conv) else example(node).ndim - 1
+
+
+def slice_of_concat(node: fx.Node) -> fx.Node | None:
+    """Read the parts themselves, which may have finer scales, as when a detector decodes its boxes in place."""
+    if not isinstance(cut := node.target, Slice) or cut.kept.step != 1:
+        return None
+    whole = operands(node)[0]
+    if not isinstance(whole.target, Concat) or whole.target.axis != cut.axis or "trained" in whole.meta:
+        return None
+    start = 0
+    for part in operands(whole):
+        extent, kept = example(part).shape[cut.axis], range(cut.kept.start - start, cut.kept.stop - start)
+        if kept.start >= 0 and kept.stop <= extent and not is_constant(part):
+            return part if len(kept) == extent else call_like(node, Slice(cut.axis, kept), part)
+        start += extent
+    return None
 
 
 def merge_reshapes(node: fx.Node) -> fx.Node | None:

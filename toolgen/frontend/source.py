@@ -153,7 +153,8 @@ def _archive(path: Path, data: Path | None) -> Source:
             exported = torch.export.load(file)
     except Exception as error:
         advice = f"Save it with torch.export.save from PyTorch {torch.__version__.split('+')[0]}."
-        raise ToolgenError(f"{path} is not a usable .pt2 archive ({describe(error)[:120]}). {advice}") from None
+        cause = describe(error).partition(", check the warnings")[0][:120]  # which are not shown
+        raise ToolgenError(f"{path} is not a usable .pt2 archive ({cause}). {advice}") from None
     module = exported.module(check_guards=False)
     _prepare(module, str(path))
     names = exported.graph_signature.user_inputs

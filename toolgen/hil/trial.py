@@ -1,6 +1,5 @@
 """Send a series of calls through one model on the target, and measure the result."""
 
-import math
 import statistics
 import time
 from dataclasses import dataclass
@@ -86,14 +85,9 @@ class Trial:
         if not known or not known.float_outputs:
             return {}
         ours, floats = [array[:count] for array in self.outputs()], [array[:count] for array in known.float_outputs]
-        signal = sum(np.square(array, dtype=float).sum() for array in floats)
-        noise = sum(np.square(a.astype(float) - b).sum() for a, b in zip(ours, floats, strict=True))
-        measured = {"sqnr_db": round(10 * math.log10(signal / noise), 2)} if signal and noise else {}
-        if known.labels is not None and (scored := known.labels[:count] != samples.NO_LABEL).any():
-            for key, arrays in (("top1", ours), ("top1_float", floats)):
-                guesses = samples.classes(arrays[0], known.labels[:count])
-                measured[key] = float((guesses == known.labels[:count])[scored].mean())
-            measured["labelled"] = int(scored.sum())
+        measured = {"sqnr_db": known.sqnr_db(ours)}
+        if known.labels is not None and (labelled := int((known.labels[:count] != samples.NO_LABEL).sum())):
+            measured |= {"top1": known.top1(ours), "top1_float": known.top1(floats), "labelled": labelled}
         return measured
 
     def describe(self, time_unit: str) -> list[str]:

@@ -15,6 +15,7 @@ from toolgen.image.toolchain import Toolchain
 from toolgen.report import manifest, summary
 
 VERSION = 1
+POOR_DB = 15
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,13 @@ def link_and_report(
 
 
 def _model_entry(files: ModelFiles, folder: Path) -> dict[str, Any]:
-    return read_json(files.summary) | {
+    facts, accuracy = read_json(files.summary), samples.read(files.samples).accuracy if files.samples else {}
+    if (sqnr_db := samples.lowest_sqnr_db(accuracy)) < POOR_DB:
+        facts["warnings"].append(f"quantisation leaves only {sqnr_db:.1f} dB against float. {samples.HOW_TO_MEND}")
+    return facts | {
         "pte": os.path.relpath(files.pte, folder),
         "samples": files.samples and os.path.relpath(files.samples, folder),
-        "accuracy": samples.read(files.samples).accuracy if files.samples else {},
+        "accuracy": accuracy,
     }
 
 

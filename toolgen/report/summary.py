@@ -1,17 +1,20 @@
 """The few lines that end a build."""
 
-import os
 from pathlib import Path
 from typing import Any
 
+from toolgen.files import shown
+
 MAX_WARNINGS = 10
+MAX_PORTS = 3
 
 
 def of_build(report: dict[str, Any], image: Path) -> str:
-    facts, inside = report["image"], image.is_relative_to(Path.cwd())
-    lines = ["", f"{os.path.relpath(image) if inside else image}: {report['board']['name']}, build {facts['build_id']}"]
+    facts = report["image"]
+    lines = ["", f"{shown(image)}: {report['board']['name']}, build {facts['build_id']}"]
     for name, model in report["models"].items():
         sizes = f"{model['macs']:,} MACs, weights {model['weight_bytes']:,} bytes, arena {model['arena_bytes']:,} bytes"
+        lines.append(f"  {name}: {_ports(model['inputs'])} to {_ports(model['outputs'])}")
         lines.append(f"  {name}: {model['kernels']} kernels, {sizes}")
         if quality := _quality(model["accuracy"]):
             lines.append(f"  {name}: {quality}")
@@ -27,10 +30,16 @@ def of_build(report: dict[str, Any], image: Path) -> str:
     return "\n".join(lines + facts["warnings"])
 
 
+def _ports(forms: list[str]) -> str:
+    return ", ".join(forms) if len(forms) <= MAX_PORTS else f"{forms[0]} and {len(forms) - 1} more"
+
+
 def _quality(accuracy: dict[str, Any]) -> str:
     parts = []
     if accuracy.get("sqnr_db") is not None:
         parts.append(f"{accuracy['sqnr_db']:.1f} dB against float")
     if accuracy.get("top1_quantised") is not None:
-        parts.append(f"top-1 {accuracy['top1_quantised']:.1%} on the host ({accuracy['top1_float']:.1%} in float)")
-    return ", ".join(parts)
+        held_out = "" if (db := accuracy.get("validation_sqnr_db")) is None else f"{db:.1f} dB, "
+        shares = f"{accuracy['top1_quantised']:.1%} ({accuracy['top1_float']:.1%} in float)"
+        parts.append(f"on validation {held_out}top-1 {shares}")
+    return "; ".join(parts)

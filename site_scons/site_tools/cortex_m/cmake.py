@@ -6,7 +6,7 @@ from SCons.Environment import Base as Environment
 
 from toolgen.codegen import cmake
 from toolgen.errors import ToolgenError
-from toolgen.files import code_digest
+from toolgen.files import code_digest, shown
 
 from .actions import file_node, method, path_of, step
 from .model_sources import Model, models_in
@@ -28,6 +28,7 @@ def _folder(env: Environment, model: Model) -> Any:
 
     def work() -> None:
         cmake.write_folder(folder, model.name, copies, model.library)
+        print(f"wrote {shown(folder)}: add_subdirectory it, and link toolgen::{model.name}")
 
     return env.NoCache(step(env, targets, sources, code_digest("codegen"), work, "generate"))
 

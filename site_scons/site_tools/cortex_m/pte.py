@@ -15,6 +15,7 @@ from .build_folder import build_folder
 from .settings import options
 
 _SUFFIXES = (".py", ".pt2", ".pte")
+_sources: dict[Path, Any] = {}
 
 
 def source_node(env: Environment, source: Any) -> Any:
@@ -35,8 +36,9 @@ def pte(env: Environment, source: Any, **overrides: Any) -> Any:
     made = file_node(env, target)
     if path == target:
         return [made]
-    if made.has_builder() and made.sources[0] is not node:
-        raise ToolgenError(f"{made.sources[0]} and {node} are both named {target.stem}. Rename one.")
+    # A model's macros are in capitals, so names must differ in more than case.
+    if (other := _sources.setdefault(target.with_stem(target.stem.upper()), node)) is not node:
+        raise ToolgenError(f"{other} and {node} are both named {target.stem}. Rename one.")
     built = _copy(env, node, target) if path.suffix == ".pte" else _export(env, node, target)
     made.attributes.samples = built[1] if len(built) > 1 else None
     made.attributes.reads = built[2] if len(built) > 2 else None

@@ -1,6 +1,5 @@
 """Report: an image to report.html. The times come from a second image, of its models alone, built for profiling."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from SCons.Environment import Base as Environment
 
 from toolgen import board as boards
 from toolgen.errors import ToolgenError
+from toolgen.files import shown
 
 from . import firmware
 from .actions import action, file_node, method, path_of
@@ -33,7 +33,7 @@ def report(env: Environment, image: Any, **overrides: Any) -> Any:
 
         timing = time_steps(path_of(profiled[0]), connection_of(env)) if profiled else None
         write_page(page, page.with_name("report.json"), timing)
-        print(f"wrote {os.path.relpath(page) if page.is_relative_to(Path.cwd()) else page}")
+        print(f"wrote {shown(page)}")
 
     env.Clean(elf, [file_node(env, page), env.fs.Dir(str(page.with_name("profile")))])
     return env.AlwaysBuild(env.Alias(f"report {elf.path}".replace("$", "$$"), [elf, *profiled], action(work, None)))

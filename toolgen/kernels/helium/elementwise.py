@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from toolgen.ir import Node, ops
+from toolgen.ir import Node, Requant, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.elementwise import ADD_HEADROOM
 from toolgen.ir.tensor import INT8, INT32
@@ -17,7 +17,7 @@ from toolgen.kernels.helium.vectors import VECTOR_BYTES, rescale, store_requanti
 from toolgen.kernels.kernel import AnOp, Kernel, Site, Target
 from toolgen.kernels.shapes import elementwise_footprint, elementwise_loops
 
-OUTPUT, INPUTS = Pointer("r0"), (Pointer("r1"), Pointer("r2"))
+OUTPUT, INPUTS = Pointer("r0"), (Pointer("r1"), Pointer("r2"), Pointer("r3"))
 
 
 class Elementwise(Kernel[AnOp]):
@@ -41,10 +41,13 @@ class Elementwise(Kernel[AnOp]):
         (*outer, (length, strides)), starts = elementwise_loops(self.node, site)
         code, bits = Code(), 128 // self.lanes
 
+        size = self.x.dtype.itemsize  # the operands' own; the result is always bytes
+        unit = "bh"[size - 1]
+
         def source(pointer: Pointer, stride: int) -> Callable[[int], str]:
             if stride:
-                return lambda start: code.load(f"vldrb.s{bits}", pointer + start)
-            value = code.load("ldrsb", pointer)
+                return lambda start: code.load(f"vldr{unit}.s{bits}", pointer + start * size)
+            value = code.load(f"ldrs{unit}", pointer)
             return lambda _: code.new(f"vdup.{bits}", value)
 
         sources = [source(*pair) for pair in zip(INPUTS, strides[:-1], strict=False)]
@@ -52,7 +55,7 @@ class Elementwise(Kernel[AnOp]):
         def one(start: int, partial: bool) -> None:
             self.compute(code, [fetch(start) for fetch in sources], OUTPUT + start, partial)
 
-        code.sweep(length, self.lanes, dict.fromkeys((OUTPUT, *INPUTS), 1), one, unroll=4)
+        code.sweep(length, self.lanes, {OUTPUT: 1} | dict.fromkeys(INPUTS, size), one, unroll=4)
         extra = self.extra_arguments(site)
         parameters = ", ".join(["int8_t *output", *(f"const void *{name}" for name in "abc"[: len(starts + extra)])])
         function = site.routine(self.op.name, parameters, Routine(code).text)
@@ -99,7 +102,7 @@ class Divide(Elementwise[ops.Divide]):
 
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
         a, b = operands
-        reciprocal = code.new("vldrw.u32", f"[r3, {b}, uxtw #2]")
+        reciprocal = code.new("vldrw.u32", f"[{INPUTS[2].register}, {b}, uxtw #2]")
         code(f"vsub.i32 {a}, {a}, {code.number(self.op.left.zero_point)}")
         store_requantised(code, code.new("vmul.i32", f"{a}, {reciprocal}"), self.op.requant, target, partial)
 
@@ -114,6 +117,37 @@ class Extreme(Elementwise[ops.Function]):
 
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
         code.store("vstrb.8", code.new(f"v{self.op.name[:3]}.s8", ", ".join(operands)), target, predicated=partial)
+
+
+class Where(Elementwise[ops.Function]):
+    serves = ops.Function
+    lanes = 16
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.op.name == "where" and node.output.dtype == INT8
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        """By arithmetic, since the predicate is taken by the last vector's store."""
+        condition, a, b = operands
+        code(f"vmin.u8 {condition}, {condition}, {code.new('vmov.i8', '#1')}")
+        code(f"vsub.i8 {a}, {a}, {b}")
+        code(f"vmul.i8 {a}, {a}, {condition}")
+        code.store("vstrb.8", code.new("vadd.i8", f"{a}, {b}"), target, predicated=partial)
+
+
+class Rescale(Elementwise[ops.Rescale]):
+    serves = ops.Rescale
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.output.dtype == INT8
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        multiplier, shift = np.array(self.op.factor)
+        requant = Requant(multiplier, shift, self.op.target.zero_point)
+        centred = code.new("vsub.i32", f"{operands[0]}, {code.number(self.op.source.zero_point)}")
+        store_requantised(code, centred, requant, target, partial)
 
 
 class Table(Elementwise[ops.Table]):
@@ -140,4 +174,4 @@ class Table(Elementwise[ops.Table]):
         code.store("vstrb.8", result, target, predicated=partial)
 
 
-KERNELS = (Add, Mul, Divide, Extreme, Table)
+KERNELS = (Add, Mul, Divide, Extreme, Where, Rescale, Table)
