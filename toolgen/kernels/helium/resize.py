@@ -47,7 +47,7 @@ class Bilinear(portable.Bilinear):
         parameters = "int8_t *output, const int8_t *input, const int offsets[4], const int32_t weights[4]"
         blend = site.routine("blend", parameters, Routine(self.blend()).text)
         return self.structure(site) + (
-            f"for (int pixel = 0; pixel < {batch * pixels}; pixel++) {{\n"
+            f"for (unsigned pixel = 0; pixel < {batch * pixels}; pixel++) {{\n"
             "    int offsets[4];\n    int32_t weights[4];\n"
             f"    bilinear_corners(&layer, pixel % {pixels}, offsets, weights);\n"
             f"    const int8_t *picture = input0 + pixel / {pixels} * {self.x.size // batch};\n"

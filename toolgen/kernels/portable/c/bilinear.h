@@ -6,14 +6,18 @@ struct bilinear {
 };
 
 /* The offsets of the four pixels round an output pixel, and their weights, which total BLEND_ONE squared. */
-static inline void bilinear_corners(const struct bilinear *layer, int pixel, int offsets[4], int32_t weights[4])
+INLINE void bilinear_corners(const struct bilinear *layer, unsigned pixel, int offsets[4], int32_t weights[4])
 {
     const int32_t *down = layer->down + pixel / layer->width * 3, *across = layer->across + pixel % layer->width * 3;
-    for (int corner = 0; corner < 4; corner++) {
-        const int y = corner / 2, x = corner % 2;
-        offsets[corner] = (down[y] * layer->input_width + across[x]) * layer->channels;
-        weights[corner] = (y ? down[2] : BLEND_ONE - down[2]) * (x ? across[2] : BLEND_ONE - across[2]);
-    }
+    const int top = down[0] * layer->input_width, bottom = down[1] * layer->input_width;
+    offsets[0] = (top + across[0]) * layer->channels;
+    offsets[1] = (top + across[1]) * layer->channels;
+    offsets[2] = (bottom + across[0]) * layer->channels;
+    offsets[3] = (bottom + across[1]) * layer->channels;
+    weights[3] = down[2] * across[2];
+    weights[2] = down[2] * BLEND_ONE - weights[3];
+    weights[1] = across[2] * BLEND_ONE - weights[3];
+    weights[0] = (BLEND_ONE - down[2]) * BLEND_ONE - weights[1];
 }
 
 KERNEL static void bilinear_s8(const struct bilinear *layer, const int8_t *input, int8_t *output)
