@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -39,21 +40,26 @@ def method(function: Callable[..., Any]) -> Callable[..., Any]:
     return explained
 
 
-def action(work: Callable[[], object], label: str | None, interruptible: bool = True) -> Any:
-    """SCons cannot see into `work`: whatever it depends on must be a source, or named in `step`'s settings."""
+@dataclass(eq=False)
+class _Work:
+    """An object, since SCons would put all that a closure refers to into the action's signature."""
 
-    def run(target: Any, source: Any, env: Environment) -> None:
+    perform: Callable[[], object]
+    interruptible: bool
+
+    def __call__(self, target: Any, source: Any, env: Environment) -> None:
         try:
-            with _raising_interrupts(interruptible):
-                work()
+            with _raising_interrupts(self.interruptible):
+                self.perform()
         except ToolgenError as error:
             raise UserError(str(error)) from None
         except KeyboardInterrupt:
             raise UserError("interrupted") from None
 
-    made = Action(run, strfunction=lambda target, source, env: label)
-    made.funccontents = b"toolgen"  # in place of a pickle of the closure
-    return made
+
+def action(work: Callable[[], object], label: str | None, interruptible: bool = True) -> Any:
+    """SCons cannot see into `work`: whatever it depends on must be a source, or named in `step`'s settings."""
+    return Action(_Work(work, interruptible), strfunction=lambda target, source, env: label)
 
 
 def step(

@@ -51,6 +51,7 @@ def model_sources(env: Environment, source: Any, **overrides: Any) -> Any:
     model = Model(name, node, {file.name.removeprefix(name): file for file in built}, library)
     for file in built:
         file.attributes.model = model
+    model.files["_weights.h"].includes = []  # spares SCons a search of megabytes
     return built
 
 
