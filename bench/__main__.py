@@ -38,7 +38,8 @@ Figures = dict[str, Any]  # with the keys of peer.json
 def benchmark(options: Options) -> list[str]:
     peer = read_json(ROOT / "bench/peer.json")
     usual = [ROOT / f"models/benchmarks/{name}.py" for name in TARGETS]
-    chosen = [ROOT / Path(path).expanduser() for path in options["model"].split(",")] if "model" in options else usual
+    named = filter(None, map(str.strip, options.get("model", "").split(",")))
+    chosen = [ROOT / Path(path).expanduser() for path in named] or usual
     rows, missed = [], []
     for model in chosen:
         print(f"measuring {model.stem}", flush=True)

@@ -10,18 +10,19 @@ from toolgen.errors import ToolgenError
 from toolgen.files import read_json
 
 ROOT = Path(__file__).parents[1]
+BOARD = "corstone300"
 Options = dict[str, str]
 
 
 def build(model: Path, folder: str, options: Options) -> tuple[Path, dict[str, Any]]:
     """Return the image and its report."""
     place = ROOT / Path(options.get("build_dir", "build")).expanduser() / "bench" / folder
-    chosen = options | {"model": str(model), "build_dir": str(place), "board": "corstone300"}
+    chosen = options | {"model": str(model), "build_dir": str(place), "board": BOARD}
     command = [sys.executable, "-m", "SCons", *(f"{name}={value}" for name, value in chosen.items())]
     done = subprocess.run(command, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         raise ToolgenError(f"building {model.name} failed:\n{done.stderr.strip()}")
-    return place / "corstone300/firmware.elf", read_json(place / "corstone300/report.json")
+    return place / BOARD / "firmware.elf", read_json(place / BOARD / "report.json")
 
 
 def on_each_kernel_set(model: Path, options: Options) -> dict[str, tuple[Path, dict[str, Any]]]:
@@ -37,8 +38,11 @@ def on_each_kernel_set(model: Path, options: Options) -> dict[str, tuple[Path, d
 
 def main(benchmark: Callable[[Options], list[str]]) -> None:
     """The arguments are SCons's options. `benchmark` returns the targets that were missed."""
+    options = {name: value for name, _, value in (word.partition("=") for word in sys.argv[1:]) if value}
+    if options.get("board", BOARD) != BOARD:
+        sys.exit(f"board={options['board']}: cycles are modelled only on {BOARD}. Use `hil` for other boards.")
     try:
-        missed = benchmark({name: value for name, _, value in (word.partition("=") for word in sys.argv[1:])})
+        missed = benchmark(options)
     except ToolgenError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:

@@ -8,6 +8,7 @@ from bench.building import ROOT, Options, build, main
 from toolgen.report.table import table
 
 BLOCKS = {1: 4, 10: 54, 20: 109}  # by depth: ds_cnn has 11 layers, and a block 2
+MOST_GROWTH = 3.2  # from depth 10 to 20, without the fixed cost: 2.1 if linear, 4 if quadratic
 SOURCE = """
 import sys
 sys.path.insert(0, {folder!r})
@@ -31,8 +32,8 @@ def depth(options: Options) -> list[str]:
         facts = report["models"]["deep"]
         rows.append([times, len(facts["layers"]), facts["macs"], f"{seconds[times]:.1f}"])
     print(table(("Depth, in ds_cnns", "Layers", "MACs", "Cold build, s"), rows))
-    slow = [times for times in BLOCKS if seconds[times] > times * seconds[1]]
-    return [f"{times} times the depth takes {seconds[times] / seconds[1]:.1f} times as long" for times in slow]
+    growth = (seconds[20] - seconds[1]) / (seconds[10] - seconds[1])
+    return [f"doubling the depth multiplies its cost by {growth:.1f}"] if growth > MOST_GROWTH else []
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def recipe(source: Path, options: ExportOptions) -> list[object]:
     """All that decides an export, beside the files that it reads. It is the same in every clone."""
     data = options.calibration_data and os.path.relpath(options.calibration_data, source.parent)
     libraries = [name for name in installed_packages() if name.startswith(("torch-", "torchao-", "numpy-"))]
-    code = code_digest("frontend", "pte", "ir", "samples.py", "export.py")
+    code = code_digest("frontend", "pte", "ir", "samples.py", "quality.py", "export.py")
     return [asdict(options) | {"calibration_data": data}, libraries, code]
 
 

@@ -17,11 +17,6 @@ from toolgen.files import write_atomically
 VERSION = 1
 MAX_BYTES = 4 << 30
 NO_LABEL = -1
-HOW_TO_MEND = (
-    "Try other samples, calibration=histogram, keep_float= or quantisation-aware training. An input has one scale: "
-    "if its features differ much in range, normalise them outside the model, or add the input to keep_float=."
-)
-EXACT_DB = 140.0  # what is shown where there is no error at all
 
 
 class Described(Protocol):
@@ -33,28 +28,6 @@ class Described(Protocol):
     def dtype(self) -> Any: ...
     @property
     def limit(self) -> int | None: ...
-
-
-@dataclass
-class Tally:
-    """Signal and noise, over all the values that are added."""
-
-    signal: float = 0
-    noise: float = 0
-    saturated: int = 0
-    count: int = 0
-
-    def add(self, expected: np.ndarray, actual: np.ndarray) -> None:
-        finite = np.isfinite(expected)
-        expected, actual = expected[finite].astype(np.float64), actual[finite]
-        self.signal += float(np.square(expected).sum())
-        self.noise += float(np.square(expected - np.nan_to_num(actual)).sum())
-        self.count += expected.size
-
-    @property
-    def sqnr_db(self) -> float:
-        ratio = self.signal / self.noise if self.noise else math.inf
-        return round(min(max(10 * math.log10(ratio or 1e-30), -EXACT_DB), EXACT_DB), 2)
 
 
 @dataclass(frozen=True)
@@ -69,24 +42,6 @@ class Calls:
     def __len__(self) -> int:
         return len(self.inputs[0])
 
-    def sqnr_db(self, outputs: Sequence[np.ndarray]) -> float:
-        """Of the first calls' outputs against float. Integers, such as a class, count only where all are."""
-        tally, pairs = Tally(), list(zip(self.float_outputs, outputs, strict=True))
-        for expected, actual in [pair for pair in pairs if pair[0].dtype.kind == "f"] or pairs:
-            tally.add(expected[: len(actual)], actual)
-        return tally.sqnr_db
-
-    def top1(self, outputs: Sequence[np.ndarray]) -> float:
-        """Of the first calls' outputs. One integer is the class itself; one real is a probability or a logit."""
-        assert self.labels is not None
-        labels = self.labels[: len(outputs[0])]
-        scores = outputs[0].reshape(*labels.shape, -1)
-        guesses = scores.argmax(-1) if scores.shape[-1] > 1 else scores[..., 0]
-        if guesses.dtype.kind == "f":
-            is_probability = 0 <= self.float_outputs[0].min() <= self.float_outputs[0].max() <= 1
-            guesses = guesses > (0.5 if is_probability else 0)
-        return float((guesses == labels)[labels != NO_LABEL].mean())
-
 
 @dataclass(frozen=True)
 class Samples:
@@ -96,12 +51,6 @@ class Samples:
     validation: Calls | None = None
     # sqnr_db, validation_sqnr_db, top1_float, top1_quantised, and layers: {name: {sqnr_db, saturated}}
     accuracy: dict[str, Any] = field(default_factory=dict)
-
-
-def lowest_sqnr_db(accuracy: dict[str, Any]) -> float:
-    """Over the calibration and the validation samples."""
-    figures = (accuracy.get(key) for key in ("sqnr_db", "validation_sqnr_db"))
-    return min((figure for figure in figures if figure is not None), default=EXACT_DB)
 
 
 def write(path: Path, samples: Samples) -> None:

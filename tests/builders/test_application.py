@@ -69,7 +69,11 @@ def test_their_main_runs_two_models_in_one_arena(project, toolchain):
         assert f"{word} {ir.Reference(pte.read(model_file(name))).run([[40] * 24])[0][0, 1]}\n" in printed
     assert printed.count("self-test passed") == 2 and "warning" not in printed
     assert not report(project / "build/corstone300/firmware.elf")["image"]["runner"]
-    assert "has its own main()" in scons("hil", "board=corstone300", f"toolchain={toolchain}", cwd=project, fails=True)
+    assert "hil passed" in scons("hil", "board=corstone300", f"toolchain={toolchain}", cwd=project)
+    verdict = project / "build/corstone300/runner/hil.xml"
+    assert verdict.exists()
+    scons("hil", "board=corstone300", f"toolchain={toolchain}", "max_flash=1K", cwd=project, fails=True)
+    assert not verdict.exists()
 
 
 def test_compile_commands_work_and_keep_their_flags_from_the_kernels(project):

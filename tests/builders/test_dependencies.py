@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.project import board_copy, clone, edit, model_file, report, scons, start_scons, wait_until
+from tests.support.project import ROOT, board_copy, clone, edit, model_file, report, scons, start_scons, wait_until
 from toolgen.files import digest
 
 
@@ -125,3 +125,42 @@ def test_names_that_c_would_confuse(tmp_path):
     folder = f"build_dir={tmp_path / 'build'}"
     assert "both named" in scons(f"model={tmp_path}/net.pte,{tmp_path}/Net.pte", folder, fails=True)
     assert "model_math.h" in steps(scons(f"model={tmp_path}/math.pte", folder))
+
+
+def test_a_link_and_a_file_that_the_export_made_are_dependencies(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import pathlib, torch\n"
+        "LINK, MADE = (pathlib.Path(__file__).with_name(name + '.txt') for name in ('latest', 'made'))\n"
+        "if not MADE.exists(): MADE.write_text('1')\n"
+        "def model(): return torch.nn.Linear(4, int(LINK.read_text()) + int(MADE.read_text()))\n"
+        "def calibration(): return torch.randn(8, 4).split(1)\n"
+    )
+    for size in "23":
+        (tmp_path / size).write_text(size)
+    (tmp_path / "latest.txt").symlink_to("2")
+    words = f"model={tmp_path / 'net.py'}", f"build_dir={tmp_path / 'build'}"
+    assert "to float32[1, 3]" in scons(*words) and "export" not in scons(*words)
+    (tmp_path / "latest.txt").unlink()
+    (tmp_path / "latest.txt").symlink_to("3")
+    assert "to float32[1, 4]" in scons(*words)
+    (tmp_path / "made.txt").write_text("5")
+    assert "to float32[1, 8]" in scons(*words)
+
+
+def test_floors_hold_for_a_committed_pte(tmp_path):
+    stored, folder = f"model={ROOT / 'tests/data/version1/stored.pte'}", f"build_dir={tmp_path}"
+    scons(stored, folder, "min_sqnr=30")
+    assert "below min_accuracy" in scons(stored, folder, "min_accuracy=90%", fails=True)
+    assert "need dense.samples.npz" in scons(f"model={model_file('dense')}", folder, "min_sqnr=30", fails=True)
+
+
+def test_a_builder_takes_every_source_of_a_list(tmp_path):
+    (tmp_path / "SConstruct").write_text(
+        "import toolgen\n"
+        "env = Environment(tools=['cortex_m'], toolpath=[toolgen.TOOLPATH])\n"
+        "env.Firmware('firmware', env.ModelSources(env.Pte(Glob('*.pte'))))\n"
+    )
+    assert "empty list of sources" in scons(cwd=tmp_path, fails=True)
+    for name in ("dense", "other"):
+        (tmp_path / f"{name}.pte").write_bytes(model_file(name).read_bytes())
+    assert {"dense.h", "other.h"} <= steps(scons(cwd=tmp_path))

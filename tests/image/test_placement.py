@@ -2,7 +2,7 @@ import pytest
 
 from toolgen import board as boards
 from toolgen.errors import ToolgenError
-from toolgen.image.placement import Place, place
+from toolgen.image.placement import Place, explain, place
 
 SMALL = {"text": 5000, "stack": 8192, "arena": 10_000, "bss": 2000, "data": 0, "kernels": 9000, "weights": 30_000}
 MOBILENET_V2 = {"arena": 400_000, "kernels": 250_000, "weights": 3_700_000}
@@ -45,3 +45,9 @@ def test_each_part_gets_the_fastest_memory_that_holds_it(board, sizes, chosen, a
 def test_what_does_not_fit_is_explained(sizes, chosen, message):
     with pytest.raises(ToolgenError, match=message):
         place(boards.load("alif_e8"), SMALL | sizes, chosen, [MODEL])
+
+
+def test_an_arena_among_the_variables_is_still_blamed():
+    models = [{"name": "net", "arena_bytes": 30_000, "peak_layers": ["stem"]}]
+    lines = "\n".join(explain({"bss": 30_100, "stack": 8192, "arena": 0}, models))
+    assert "arena 30,000" in lines and "variables 100" in lines and "net peaks at: stem" in lines

@@ -18,6 +18,11 @@ def test_each_step_s_instructions_agree_with_the_target_s_timer(tmp_path):
     assert counted == pytest.approx(timed, abs=100)  # the timer also counts the mark
 
 
+def test_the_steps_include_saving_the_state():
+    (whole,), steps = (meter.measure(shared_image("leaky", *words), "leaky") for words in ((), ("profile=1",)))
+    assert sum(step.instructions for step in steps) >= whole.instructions - 2
+
+
 def test_two_instructions_on_one_pipe_cost_more_than_two_that_overlap():
     load, product = "vldrb.u8 q0, [r0] ", "vmlava.s8 r2, q1, q2 "
     costs = pipeline.cycles([(load, load), (load, product), (load, product, "le lr, 0x10 "), ("b 0x10 ",)])

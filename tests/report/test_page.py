@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 from xml.etree import ElementTree
@@ -18,8 +19,8 @@ def page(tmp_path):
     net.graph.nodes[0].origin = ir.Origin(NAME, NAME, 1)
     (tmp_path / "net.pte").write_bytes(pte.write(net.finish(net.table(net.conv(x, 4)))))
 
-    def build(*words):
-        scons("report", f"model={tmp_path / 'net.pte'}", f"build_dir={tmp_path}/build", *words)
+    def build(*words, **options):
+        scons("report", f"model={tmp_path / 'net.pte'}", f"build_dir={tmp_path}/build", *words, **options)
         (path,) = tmp_path.glob("build/*/report.html")
         return path, ElementTree.fromstring(re.sub("<meta[^>]*>", "", path.read_text()))
 
@@ -46,6 +47,13 @@ def test_the_page_shows_the_report_and_times_that_add_up(page):
 def test_a_board_with_no_emulator_is_timed_on_one_with_its_core(page):
     path, html = page("board=alif_e8", "core=he", "arena_in=sram0", "max_ram=64K")
     assert "modelled cycles" in figures(html) and "sram0" in path.read_text()
+
+
+def test_where_the_meter_fails_instructions_are_counted(page, tmp_path):
+    (tmp_path / "llvm-mca-19").write_text("#!/bin/sh\necho broken >&2\n")
+    (tmp_path / "llvm-mca-19").chmod(0o755)
+    path, html = page(env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert "instructions" in figures(html) and "scheduled nothing: broken" in path.read_text()
 
 
 def test_other_cores_count_instructions_or_have_no_times(page, tmp_path):

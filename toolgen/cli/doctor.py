@@ -113,7 +113,7 @@ def _debugger() -> str:
 def _cycle_model() -> str:
     if missing := meter.missing_programs():
         raise ToolgenError(f"without {', '.join(missing)}, `report` counts instructions.\n{meter.HOW_TO_GET}")
-    return "`report` can model cycles"
+    return f"found {', '.join(meter.PROGRAMS)}"
 
 
 def _flasher(name: str) -> str:

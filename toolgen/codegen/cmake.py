@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from toolgen.files import write_atomically
 from toolgen.kernels.cmsis_nn.library import Library
 
+LIBRARY = "cmsis-nn"  # the subfolder
+
 
 def copies(generated: Sequence[Path], library: Library | None) -> dict[str, Path]:
     """Each file's name in the folder, and where it comes from."""
     files = {path.name: path for path in generated}
     if library:
-        files |= {f"cmsis-nn/source/{path.name}": path for path in library.sources}
-        files |= {f"cmsis-nn/{path.name}": path for path in library.root.glob("LICENSE*") if path.is_file()}
+        files |= {f"{LIBRARY}/source/{path.name}": path for path in library.sources}
+        files |= {f"{LIBRARY}/{path.name}": path for path in library.root.glob("LICENSE*") if path.is_file()}
         for folder in library.include_dirs:
-            files |= {f"cmsis-nn/include/{path.relative_to(folder)}": path for path in sorted(folder.rglob("*.h"))}
+            files |= {f"{LIBRARY}/include/{path.relative_to(folder)}": path for path in sorted(folder.rglob("*.h"))}
     return files
 
 
 def write_folder(folder: Path, name: str, files: Mapping[str, Path], library: Library | None) -> None:
     from toolgen.codegen.render import fill
 
+    shutil.rmtree(folder / LIBRARY, ignore_errors=True)
     for file, source in files.items():
         write_atomically(folder / file, source.read_bytes())
     has_assembly = "\nroutine " in files[f"{name}_helium.S"].read_text()

@@ -22,6 +22,7 @@ from toolgen.ir import Array, Port
 from toolgen.ir.strides import dense_strides, joint_loops
 from toolgen.ir.tensor import INT8
 from toolgen.kernels.c_text import c_type, literal, loop_nest
+from toolgen.kernels.helium.movement import plain_copy
 from toolgen.kernels.portable.sources import C
 
 TEMPLATES = ("model.h", "weights.h", "kernels.h", "model.c", "helium.S")
@@ -46,15 +47,26 @@ def render(path: Path, name: str, options: Options) -> dict[str, str]:
     initial_values = [
         unit.constant("initial_state", state.initial) if state.initial.any() else None for state in graph.states
     ]
+    state_updates = [
+        _copy(unit, options, states[state.tensor], plan.place(state.update).offset, state.tensor.nbytes)
+        for state in graph.states
+    ]
     unit.include(C / "quantize.h")  # for the inputs' helpers
     context = {
         "name": name, "NAME": name.upper(), "options": options, "graph": graph, "plan": plan, "unit": unit,
         "steps": list(zip(plan.steps, steps, strict=True)), "initial_values": initial_values,
-        "stack_bytes": compilation.stack_bytes, "over_read": plan.over_read,
+        "state_updates": state_updates, "stack_bytes": compilation.stack_bytes, "over_read": plan.over_read,
     }  # fmt: skip
     texts = [fill(template, **context) for template in TEMPLATES]
     summary = summarise(name, options.kernels, compilation, steps, unit.weight_bytes)
     return dict(zip(file_names(name), [*texts, json.dumps(summary, indent=1) + "\n"], strict=True))
+
+
+def _copy(unit: Unit, options: Options, target: str, offset: int, size: int) -> str:
+    """From the arena. A streaming model spends much of its time here."""
+    if options.isa != "mve" or options.kernels == "portable":
+        return f"memcpy({target}, (uint8_t *)arena + {offset}, {size});"
+    return f"{unit.routine(*plain_copy(size))}({target}, (uint8_t *)arena + {offset});"
 
 
 def fill(template: str, /, **context: object) -> str:

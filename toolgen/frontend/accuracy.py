@@ -19,7 +19,8 @@ from toolgen.frontend.source import Source
 from toolgen.frontend.values import Value
 from toolgen.ir import Array, Graph, Reference, Tensor, ops
 from toolgen.ir.tensor import INT8
-from toolgen.samples import Calls, Tally
+from toolgen.quality import Tally, sqnr_db, top1
+from toolgen.samples import Calls
 
 LAYER_CALLS = 16
 # The reference's time goes with the number of elements that it computes. These bound it for large models.
@@ -45,11 +46,14 @@ def measure(
         return [np.stack(column) for column in zip(*rows, strict=True)]
 
     figures: dict[str, Any] = dict.fromkeys(("validation_sqnr_db", "top1_float", "top1_quantised"))
-    figures["sqnr_db"] = calibration.sqnr_db(outputs(calibration, max(OUTPUT_ELEMENTS // elements, 2)))
+    figures["sqnr_db"] = sqnr_db(calibration, outputs(calibration, max(OUTPUT_ELEMENTS // elements, 2)))
     if validation:
         results = outputs(validation, len(validation))
-        figures["validation_sqnr_db"] = validation.sqnr_db(results)
-        figures |= {"top1_float": validation.top1(validation.float_outputs), "top1_quantised": validation.top1(results)}
+        figures["validation_sqnr_db"] = sqnr_db(validation, results)
+        figures |= {
+            "top1_float": top1(validation, validation.float_outputs),
+            "top1_quantised": top1(validation, results),
+        }
     return figures | {"layers": layers.figures()}
 
 

@@ -14,7 +14,8 @@ from toolgen.frontend.blame import blaming
 from toolgen.frontend.core import Program
 from toolgen.frontend.data import Dataset
 from toolgen.frontend.source import Source
-from toolgen.samples import Calls, Tally
+from toolgen.quality import Tally
+from toolgen.samples import Calls
 
 CHECKED_CALLS = 3
 SAME_DB = 15  # masks and training's simulated rounding make small differences
@@ -50,9 +51,10 @@ def _labels(source: Source, dataset: Dataset, outputs: list[np.ndarray]) -> np.n
         shape = list(outputs[0].shape[1:])
         raise ToolgenError(f"{source.path}: the classes that validation() gives do not fit the output {shape}.")
     labels = torch.stack(dataset.labels).squeeze(1).numpy()
-    scores = outputs[0].size // labels.size
-    one_hot = scores == 1 and len(np.atleast_1d(outputs[0][0])) != labels[0].size
-    if outputs[0].dtype.kind == "f" and (one_hot or labels.max() >= max(scores, 2)):
+    scores_per_label, batch = outputs[0].size // labels.size, len(np.atleast_1d(outputs[0][0]))
+    one_hot = scores_per_label == 1 and labels[0].size != batch
+    classes = max(scores_per_label, 2)  # one score tells two classes apart
+    if outputs[0].dtype.kind == "f" and (one_hot or labels.max() >= classes):
         problem = f"{labels[0].size} numbers for a call" if one_hot else f"class {labels.max()}"
         raise ToolgenError(
             f"{source.path}: validation() gives {problem}, but the output is {list(outputs[0].shape[1:])}. "

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from toolgen import pte
-from toolgen.errors import ToolgenError
+from toolgen import pte, quality
 from toolgen.export import ExportOptions
 from toolgen.frontend import accuracy, capture, original
 from toolgen.frontend.calibration import calibrate
@@ -19,10 +17,9 @@ from toolgen.frontend.lowering import lower
 from toolgen.frontend.simplify import simplify
 from toolgen.frontend.source import load
 from toolgen.ir import Graph
-from toolgen.samples import HOW_TO_MEND, Samples, lowest_sqnr_db
+from toolgen.samples import Samples
 
 Progress = Callable[[str], None]
-WORST_LAYERS = 3
 
 
 def export(source: Path, options: ExportOptions, progress: Progress = lambda text: None) -> tuple[bytes, Samples]:
@@ -46,7 +43,7 @@ def build_graph(path: Path, options: ExportOptions, progress: Progress = lambda 
             lowered = lower(program, calibrate(program, source.calibration, options.calibration))
             progress("measuring accuracy")
             figures = accuracy.measure(program, lowered, source, calibration, validation)
-    _check_floors(path, figures, options)
+    quality.check_floors(path, figures, options.min_accuracy, options.min_sqnr)
     if not lowered.graph.states:
         calibration, validation = replace(calibration, resets=None), validation and replace(validation, resets=None)
     return lowered.graph, Samples(calibration, validation, figures)
@@ -63,22 +60,3 @@ def _plain_torch() -> Iterator[None]:
     finally:
         torch.set_num_threads(threads)
         torch.backends.mha.set_fastpath_enabled(fused)
-
-
-def _check_floors(path: Path, figures: dict[str, Any], options: ExportOptions) -> None:
-    top1, sqnr_db = figures["top1_quantised"], lowest_sqnr_db(figures)
-    if options.min_accuracy is not None and top1 is None:
-        raise ToolgenError(f"{path}: min_accuracy needs labelled samples. Add validation(), or use min_sqnr.")
-    if options.min_accuracy is not None and top1 < options.min_accuracy:
-        problem = f"top-1 accuracy is {top1:.2%} ({figures['top1_float']:.2%} in float)"
-        problem += f", below min_accuracy of {options.min_accuracy:.2%}"
-    elif options.min_sqnr is not None and sqnr_db < options.min_sqnr:
-        problem = f"signal-to-noise ratio is {sqnr_db:.1f} dB, below min_sqnr of {options.min_sqnr:g} dB"
-    else:
-        return
-    worst = sorted((layer["sqnr_db"], name) for name, layer in figures["layers"].items())[:WORST_LAYERS]
-    raise ToolgenError(
-        f"{path}: the quantised model's {problem}. The noisiest layers are "
-        f"{', '.join(f'{name} ({sqnr:.1f} dB)' for sqnr, name in worst)}. "
-        f"{HOW_TO_MEND}"
-    )

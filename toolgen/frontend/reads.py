@@ -22,7 +22,7 @@ class Reads:
 
     def __init__(self, source: Path, data: Path | None) -> None:
         self._source, self._project, self._began = source.resolve(), Path.cwd(), time.time()
-        self._read = {path.resolve() for path in (source, data) if path}
+        self._read = {self._source, *([_as_named(data)] if data else [])}
         self._written: set[Path] = set()
         self._watching = True
         archives = (entry for entry in sys.path if entry.endswith(".zip"))  # Python lists one that need not exist
@@ -36,22 +36,23 @@ class Reads:
         """The record that `toolgen.export.reads_unchanged` checks."""
         self._watching = False
         files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
-        imported = {Path(file).resolve() for file in files if isinstance(file, str) and os.path.isabs(file)}
+        imported = {_as_named(file) for file in files if isinstance(file, str) and os.path.isabs(file)}
         paths = {path for path in self._read | imported if self._is_users(path)}
         paths |= {named for path in paths if path.suffix == ".py" for named in _files_named_in(path)}
-        names = {name_of_read(path, self._source, self._project): path for path in paths - self._written}
+        paths -= {path for path in self._written if path not in self._read or not path.exists()}
+        names = {name_of_read(path, self._source, self._project): path for path in paths}
         return {"version": VERSION, "reads": {name: self._digest(path) for name, path in sorted(names.items())}}
 
     def _digest(self, path: Path) -> str | None:
         saved_meanwhile = path.is_file() and self._began <= path.stat().st_mtime <= time.time()
-        return "changed during the export" if saved_meanwhile else digest(path)
+        return "changed during the export" if saved_meanwhile and path not in self._written else digest(path)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in ("open", "os.listdir", "os.scandir") or not self._watching or isinstance(arguments[0], int):
             return
         if event != "open" and _asked_by_library(sys._getframe(1).f_globals.get("__name__", "")):
             return
-        path = Path(os.path.realpath(os.fsdecode(arguments[0] or ".")))
+        path = _as_named(arguments[0] or ".")
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
         (self._written if writes else self._read).add(path)
 
@@ -66,13 +67,21 @@ class Reads:
             )
             file = caller.f_code.co_filename
             if self._watching and os.path.isabs(file) and self._is_users(Path(file)):
-                self._read.add(Path(os.path.realpath(os.fsdecode(path))))
+                self._read.add(_as_named(path))
             raise
 
     def _is_users(self, path: Path) -> bool:
         if path.suffix == ".pyc" or any(part.endswith((".dist-info", ".egg-info")) for part in path.parts):
             return False
-        return not any(path.is_relative_to(folder) for folder in self._foreign)
+        return not any(
+            form.is_relative_to(folder) for form in (path, Path(os.path.realpath(path))) for folder in self._foreign
+        )
+
+
+def _as_named(name: Any) -> Path:
+    """Links are not followed, since one may come to point elsewhere. Only `..` cannot be told without them."""
+    path = Path(os.fsdecode(name)).absolute()
+    return Path(os.path.realpath(path.parent), path.name) if ".." in path.parts else path
 
 
 def _asked_by_library(module: str) -> bool:
@@ -88,4 +97,4 @@ def _files_named_in(module: Path) -> set[Path]:
         return set()
     texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
     candidates = (folder / text for text in texts for folder in (module.parent, Path.cwd()))
-    return {path.resolve() for path in candidates if os.path.isfile(path)}
+    return {_as_named(path) for path in candidates if os.path.isfile(path)}

@@ -25,7 +25,7 @@ Rule = Callable[[fx.Node], fx.Node | None]
 
 def simplify(program: Program) -> None:
     passes: list[list[Rule]] = [
-        [],
+        [],  # only drops what is unused, so that the rules can count users
         [slice_of_concat, merge_reshapes, merge_affines, recognise_norm],
         [affine_into_weights, affine_into_norm, factor_into_matmul],
         [affine_into_next_layer, recognise_mask],
@@ -167,28 +167,33 @@ def recognise_norm(node: fx.Node) -> fx.Node | None:
     """A hand-written RMSNorm, x / sqrt(mean(x^2) + epsilon), whose squares would lose too much in 8 bits."""
     if not isinstance(node.target, Function) or node.target.name not in ("mul", "div"):
         return None
-    for x, root in (operands(node), operands(node)[::-1])[: 1 + (node.target.name == "mul")]:
-        if not _is_activation(root, "rsqrt" if node.target.name == "mul" else "sqrt"):
-            continue
-        total, factor, epsilon = operands(root)[0], 1.0, 0.0
-        if isinstance(shift := total.target, Affine) and shift.axis is None:
-            total, factor, epsilon = operands(total)[0], float(shift.gain), float(shift.offset)
-        if not isinstance(total.target, Sum) or len(total.target.axes) != 1 or factor <= 0 or epsilon < 0:
-            continue
-        if not (squared := _squared(operands(total)[0])) or example(x).shape != example(squared).shape:
-            continue
-        centred = _centred(x, total.target.axes)
-        if squared is not x and not (centred and centred is _centred(squared, total.target.axes)):
-            continue
-        axis, rank = total.target.axes[0], example(x).ndim
-        length = example(x).shape[axis]
-        factor *= 1 if total.target.is_mean else length
-        norm = Norm(torch.full((length,), factor**-0.5), torch.zeros(length), epsilon / factor, bool(centred))
-        if axis == rank - 1:
-            return call_like(node, norm, centred or x)
-        swap = Permute(tuple({axis: rank - 1, rank - 1: axis}.get(other, other) for other in range(rank)))
-        return call_like(node, swap, call_like(node, norm, call_like(node, swap, centred or x)))
-    return None
+    left, right = operands(node)
+    if node.target.name == "div":
+        return _as_norm(node, left, right) if _is_activation(right, "sqrt") else None
+    x, root = (right, left) if _is_activation(left, "rsqrt") else (left, right)
+    return _as_norm(node, x, root) if _is_activation(root, "rsqrt") else None
+
+
+def _as_norm(node: fx.Node, x: fx.Node, root: fx.Node) -> fx.Node | None:
+    """If what lies under the root is factor * sum(x^2) + epsilon, along one axis."""
+    total, factor, epsilon = operands(root)[0], 1.0, 0.0
+    if isinstance(shift := total.target, Affine) and shift.axis is None:
+        total, factor, epsilon = operands(total)[0], float(shift.gain), float(shift.offset)
+    if not isinstance(total.target, Sum) or len(total.target.axes) != 1 or factor <= 0 or epsilon < 0:
+        return None
+    if not (squared := _squared(operands(total)[0])) or example(x).shape != example(squared).shape:
+        return None
+    centred = _centred(x, total.target.axes)
+    if squared is not x and not (centred and centred is _centred(squared, total.target.axes)):
+        return None
+    axis, rank = total.target.axes[0], example(x).ndim
+    length = example(x).shape[axis]
+    factor *= 1 if total.target.is_mean else length
+    norm = Norm(torch.full((length,), factor**-0.5), torch.zeros(length), epsilon / factor, bool(centred))
+    if axis == rank - 1:
+        return call_like(node, norm, centred or x)
+    swap = Permute(tuple({axis: rank - 1, rank - 1: axis}.get(other, other) for other in range(rank)))
+    return call_like(node, swap, call_like(node, norm, call_like(node, swap, centred or x)))
 
 
 def _is_activation(node: fx.Node, *names: str) -> bool:

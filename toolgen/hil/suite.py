@@ -32,8 +32,6 @@ def hil(
 ) -> None:
     build, began = Build(image), time.monotonic()
     xml, json = build.folder / "hil.xml", build.folder / "hil.json"
-    for earlier in (xml, json):  # a killed run must not leave an earlier pass behind
-        earlier.unlink(missing_ok=True)
     checks: list[Check] = []
     memory = {key: build.facts[key] for key in ("flash_bytes", "ram_bytes")}
     record: dict[str, Any] = {"board": build.board.name, "build_id": build.facts["build_id"], **memory, "models": {}}

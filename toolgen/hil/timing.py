@@ -4,6 +4,7 @@ from pathlib import Path
 
 from toolgen import meter
 from toolgen.device.options import Connection
+from toolgen.errors import ToolgenError
 from toolgen.hil.build import Build
 from toolgen.hil.target import connect
 from toolgen.hil.trial import Trial, Workload
@@ -16,10 +17,12 @@ def time_steps(image: Path, connection: Connection) -> Timing:
     build = Build(image)
     on_qemu, remark = not connection.port and connection.emulator == "qemu", ""
     if on_qemu and build.board.qemu == "mps3-an547":
-        if not (missing := meter.missing_programs()):
+        try:
             steps = {model.name: [cost.cycles for cost in meter.measure(image, model.name)] for model in build.models}
             return Timing("modelled cycles", "A model of the Cortex-M55 with zero-wait memory, not silicon.", steps)
-        remark = f" Modelled cycles need {', '.join(missing)}. {meter.HOW_TO_GET}"
+        except ToolgenError as error:
+            remark = f" There are no modelled cycles: {error}"
+            print(f"warning: counting instructions.{remark}")
     with connect(build, connection) as target:
         calls = 1 if on_qemu else CALLS_ON_A_BOARD
         steps = {m.name: Trial.run(target, Workload.of(m, None, calls, calls)).step_times for m in build.models}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from toolgen import samples
+from toolgen import quality, samples
 from toolgen.hil.build import Model
 from toolgen.hil.target import Inference, Target
 
@@ -85,9 +85,13 @@ class Trial:
         if not known or not known.float_outputs:
             return {}
         ours, floats = [array[:count] for array in self.outputs()], [array[:count] for array in known.float_outputs]
-        measured = {"sqnr_db": known.sqnr_db(ours)}
+        measured = {"sqnr_db": quality.sqnr_db(known, ours)}
         if known.labels is not None and (labelled := int((known.labels[:count] != samples.NO_LABEL).sum())):
-            measured |= {"top1": known.top1(ours), "top1_float": known.top1(floats), "labelled": labelled}
+            measured |= {
+                "top1": quality.top1(known, ours),
+                "top1_float": quality.top1(known, floats),
+                "labelled": labelled,
+            }
         return measured
 
     def describe(self, time_unit: str) -> list[str]:

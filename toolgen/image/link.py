@@ -47,6 +47,8 @@ def link(
     ram = {part: size for part, size in sizes.items() if part in _IN_RAM}
     _check_budget("max_flash", options.max_flash, flash, models)
     _check_budget("max_ram", options.max_ram, ram, models)
+    if "arena" in options.memories and not sizes["arena"]:
+        warnings += "\nwarning: arena_in= moves only an arena that is declared with TOOLGEN_ARENA"
     write_atomically(path, elf.content)
     used = placement.usage(places, sizes)
     return {
@@ -57,7 +59,7 @@ def link(
         "ram_bytes": sum(ram.values()),
         "parts": {part: {"bytes": sizes[part], "memory": at.run, "loaded_in": at.load} for part, at in places.items()},
         "memories": {name: {"origin": at.start, "bytes": len(at), "used": used[name]} for name, at in regions.items()},
-        "warnings": warnings.splitlines(),
+        "warnings": warnings.strip().splitlines(),
     }
 
 

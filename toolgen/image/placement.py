@@ -72,6 +72,10 @@ def usage(places: Places, sizes: Mapping[str, int]) -> Counter[str]:
 
 def explain(sizes: Mapping[str, int], models: Sequence[Any]) -> list[str]:
     """Lines that say what takes the room, which layers cause it, and what to try."""
+    arena = max((model["arena_bytes"] for model in models), default=0)
+    unmarked = not sizes.get("arena") and sizes.get("bss", 0) >= arena > 0
+    if unmarked:  # the application's arena is an ordinary variable
+        sizes = {**sizes, "arena": arena, "bss": sizes["bss"] - arena}
     ranked = sorted((part for part in sizes if sizes[part]), key=lambda part: -sizes[part])
     lines = ["  needed for: " + ", ".join(f"{_LABELS.get(part, part)} {sizes[part]:,}" for part in ranked)]
     culprit = next((part for part in ranked if models and part in ("weights", "arena")), None)
@@ -82,6 +86,8 @@ def explain(sizes: Mapping[str, int], models: Sequence[Any]) -> list[str]:
     elif culprit == "arena":
         model = max(models, key=lambda model: model["arena_bytes"])
         lines.append(f"  the arena of {model['name']} peaks at: {', '.join(model['peak_layers'])}")
+    if unmarked:
+        lines.append("  an arena that is declared with TOOLGEN_ARENA can go to another memory than the variables")
     return [*lines, f"Try {_ADVICE.get(ranked[0], 'a smaller application; the .map file lists what it holds')}."]
 
 

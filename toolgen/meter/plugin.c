@@ -17,7 +17,7 @@ struct insn *qemu_plugin_tb_get_insn(const struct tb *, size_t);
 uint64_t qemu_plugin_insn_vaddr(const struct insn *);
 size_t qemu_plugin_insn_size(const struct insn *);
 
-int qemu_plugin_version = 1;
+int qemu_plugin_version = API_VERSION;
 
 struct block {
     uint64_t start, end, instructions, runs;

@@ -44,7 +44,8 @@ def _count_blocks(image: Path, entry: int, mark: int) -> list[list[tuple[int, ..
     with tempfile.TemporaryDirectory() as scratch:
         plugin, counts = Path(scratch, "plugin.so"), Path(scratch, "counts")
         source = Path(__file__).with_name("plugin.c")
-        run_tool([HOST_COMPILER, "-O2", "-shared", "-fPIC", source, "-o", plugin], "compiling the QEMU plugin")
+        flags = ["-O2", "-shared", "-fPIC", f"-DAPI_VERSION={_plugin_api_version()}"]
+        run_tool([HOST_COMPILER, *flags, source, "-o", plugin], "compiling the QEMU plugin")
         command = [EMULATOR, "-M", "mps3-an547", "-display", "none", "-serial", "null", "-monitor", "none"]
         command += ["-semihosting", "-kernel", str(image.absolute())]
         with started([*command, "-plugin", f"./plugin.so,entry={entry},mark={mark}"], cwd=scratch) as qemu:
@@ -54,6 +55,12 @@ def _count_blocks(image: Path, entry: int, mark: int) -> list[list[tuple[int, ..
                 raise ToolgenError(f"{image} did not finish an inference on QEMU{qemu.last_words()}")
         steps = counts.read_text().split("step\n")[1:]
     return [[tuple(map(int, line.split())) for line in step.splitlines()] for step in steps]
+
+
+def _plugin_api_version() -> int:
+    """QEMU 9 refuses version 1, and earlier ones refuse version 2. What the plugin calls is the same in both."""
+    major = re.search(r"\d+", run_tool([EMULATOR, "--version"], "asking QEMU for its version"))
+    return 2 if major and int(major[0]) >= 9 else 1
 
 
 def _stretches(runs: Counter[int], texts: list[str]) -> list[tuple[Stretch, int]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolgen import samples
+from toolgen import quality, samples
 from toolgen.board import Board, bundled_boards, load
 from toolgen.files import read_json, write_json
 from toolgen.image.link import link, write_flashable
@@ -15,7 +15,6 @@ from toolgen.image.toolchain import Toolchain
 from toolgen.report import manifest, summary
 
 VERSION = 1
-POOR_DB = 15
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,7 @@ def link_and_report(
 
 def _model_entry(files: ModelFiles, folder: Path) -> dict[str, Any]:
     facts, accuracy = read_json(files.summary), samples.read(files.samples).accuracy if files.samples else {}
-    if (sqnr_db := samples.lowest_sqnr_db(accuracy)) < POOR_DB:
-        facts["warnings"].append(f"quantisation leaves only {sqnr_db:.1f} dB against float. {samples.HOW_TO_MEND}")
+    facts["warnings"] += quality.warnings(accuracy)
     return facts | {
         "pte": os.path.relpath(files.pte, folder),
         "samples": files.samples and os.path.relpath(files.samples, folder),

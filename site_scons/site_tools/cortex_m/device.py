@@ -1,5 +1,6 @@
 """Run, Flash, Hil, Monitor and Debug: things to do with an image. Each returns an alias that always runs."""
 
+import itertools
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -10,9 +11,11 @@ from SCons.Script import COMMAND_LINE_TARGETS
 
 from toolgen.device.options import Connection, FlashOptions
 from toolgen.errors import ToolgenError
+from toolgen.files import read_json
 
 from . import build_folder
 from .actions import action, method, path_of
+from .firmware import made_from, models_alone
 from .pte import source_node
 from .settings import board_of, option, options
 
@@ -75,13 +78,39 @@ def connection_of(env: Environment) -> Connection:
     return Connection(flash=FlashOptions(**options(env, *names)), **options(env, "port", "emulator", "timeout", "wait"))
 
 
+def _spare_runner(image: Any) -> list[Any]:
+    """For an image that may turn out to have a main() of its own."""
+    return models_alone(image, "runner") if hasattr(image.attributes, "made_from") and made_from(image)[2] else []
+
+
+def _with_runner(images: list[Any]) -> Path:
+    first, last = path_of(images[0]), path_of(images[-1])
+    return first if first == last or read_json(first.with_name("report.json"))["image"]["runner"] else last
+
+
+def _forget_verdicts(env: Environment, images: list[Any]) -> Any:
+    """Before the build: if that fails, an earlier pass must not stand."""
+
+    def forget() -> None:
+        for image, name in itertools.product(images, ("hil.xml", "hil.json")):
+            path_of(image).with_name(name).unlink(missing_ok=True)
+
+    return env.AlwaysBuild(env.Alias(f"before hil {images[0].path}".replace("$", "$$"), [], action(forget, None)))
+
+
 def _task(work: Callable[[Environment, Path], None]) -> Callable[..., Any]:
     def declare(env: Environment, image: Any, **overrides: Any) -> Any:
         env = env.Override(overrides)
         image = (work is flash and option(env, "image")) or image
         node = source_node(env, image)
-        perform = action(lambda: work(env, path_of(node)), None, interruptible=work is not debug)  # GDB needs Ctrl-C
-        alias = env.AlwaysBuild(env.Alias(f"{work.__name__} {node.path}".replace("$", "$$"), node, perform))
+        needs_runner = work is hil or (work is run and (option(env, "inputs") or option(env, "outputs")))
+        images = [node, *(_spare_runner(node) if needs_runner else ())]
+        # GDB needs Ctrl-C.
+        perform = action(lambda: work(env, _with_runner(images)), None, interruptible=work is not debug)
+        first = _forget_verdicts(env, images) if work is hil else []
+        alias = env.AlwaysBuild(
+            env.Alias(f"{work.__name__} {node.path}".replace("$", "$$"), [*first, *images], perform)
+        )
         if work is flash:
             _flashes.extend(alias)
         elif "flash" in COMMAND_LINE_TARGETS:  # so that `scons flash monitor` keeps its order under -j

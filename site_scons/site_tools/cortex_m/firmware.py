@@ -31,12 +31,28 @@ def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any
     if strays := [node for node in own if node.suffix in (".py", ".pt2", ".pte")]:
         raise ToolgenError(f"{strays[0]} is a model: give Firmware env.ModelSources(env.Pte(...)) of it")
     elf = board_folder(env) / ("" if name == "firmware" else name) / f"{name}.elf"
-    built = image(env, elf, models_in(nodes), own)
+    built = _image(env, elf, models_in(nodes), own)
     env.Default(built)
     return built
 
 
-def image(env: Environment, elf: Path, models: list[Model], own: list[Any], quiet: bool = False) -> Any:
+def models_alone(elf: Any, name: str, **pinned: Any) -> list[Any]:
+    """A second image, in a subfolder: the runner with an image's models. No node if it has none."""
+    env, models, _ = made_from(elf)
+    env = env.Clone(_PINNED={"max_flash": None, "max_ram": None, **pinned}, LINKFLAGS=[], LIBS=[])
+    folder = path_of(elf).with_name(name)
+    env.Clean(elf, env.fs.Dir(str(folder)))
+    return _image(env, folder / f"{name}.elf", models, [], quiet=True)[:1] if models else []
+
+
+def made_from(elf: Any) -> tuple[Environment, list[Model], list[Any]]:
+    """An image's environment, its models and the application's sources."""
+    if not hasattr(elf.attributes, "made_from"):
+        raise ToolgenError(f"{elf} is not an image: use what Firmware returned")
+    return elf.attributes.made_from
+
+
+def _image(env: Environment, elf: Path, models: list[Model], own: list[Any], quiet: bool = False) -> Any:
     """`own` are the application's sources."""
     board, toolchain, folder = board_of(env), toolchain_of(env), elf.parent
     objects = Objects(env, folder, models)
@@ -64,7 +80,7 @@ def image(env: Environment, elf: Path, models: list[Model], own: list[Any], quie
     results += [elf.with_suffix(suffix) for suffix in (".hex", ".bin", ".map", ".ld")]
     inputs = [*fixed, *runner, *application, *(node for model in models for node in _inputs(model).values() if node)]
     layout = repr([(m.name, m.usable, m.holds, m.loaded, m.writable) for m in board.memories.values()])
-    settings = [layout, asdict(link_options), code_digest("image", "report", "board")]
+    settings = [layout, asdict(link_options), code_digest("image", "report", "board", "quality.py")]
     built = step(env, results, [*inputs, file_node(env, board.file)], settings, work, "link")
     env.Depends(built, _libraries(env))
     env.NoCache(built)
@@ -72,7 +88,7 @@ def image(env: Environment, elf: Path, models: list[Model], own: list[Any], quie
     env.Clean(built, [file_node(env, folder / file) for file in ("hil.xml", "hil.json")])
     database = _compile_commands(env, folder, [node for node in (*fixed, *runner, *application) if _compiled(node)])
     env.Requires(built, database)
-    built[0].attributes.made_from = env, models
+    built[0].attributes.made_from = env, models, own
     return built + database
 
 

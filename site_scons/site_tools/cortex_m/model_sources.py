@@ -32,9 +32,12 @@ def models_in(nodes: Iterable[Any]) -> list[Model]:
     return list({model.name: model for model in found if model}.values())
 
 
-def model_sources(env: Environment, source: Any, **overrides: Any) -> Any:
+def model_sources(env: Environment, sources: Any, **overrides: Any) -> list[Any]:
     env = env.Override(overrides)
-    (node,) = pte(env, source)
+    return [file for node in pte(env, sources) for file in _one(env, node)]
+
+
+def _one(env: Environment, node: Any) -> Any:
     name, folder = path_of(node).stem, board_folder(env) / "models"
     chosen, library = _codegen_options(env)
 

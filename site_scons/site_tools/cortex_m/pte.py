@@ -12,21 +12,29 @@ from toolgen.errors import ToolgenError
 
 from .actions import file_node, method, path_of, step
 from .build_folder import build_folder
-from .settings import options
+from .settings import option, options
 
 _SUFFIXES = (".py", ".pt2", ".pte")
 _sources: dict[Path, Any] = {}
 
 
+def listed(env: Environment, sources: Any) -> list[Any]:
+    if not (flat := env.Flatten([sources])):
+        raise ToolgenError("a builder was given an empty list of sources. Does a Glob match nothing?")
+    return flat
+
+
 def source_node(env: Environment, source: Any) -> Any:
     """The one file that a builder was given, as a name, a Path, a node, or the list that a builder returned."""
-    first = env.Flatten([source])[0]
+    first = listed(env, source)[0]
     return file_node(env, first.absolute()) if isinstance(first, Path) else env.File(first)
 
 
-def pte(env: Environment, source: Any, **overrides: Any) -> Any:
-    env = env.Override(overrides)
-    node = source_node(env, source)
+def pte(env: Environment, sources: Any, **overrides: Any) -> list[Any]:
+    return [_one(env.Override(overrides), source_node(env, source)) for source in listed(env, sources)]
+
+
+def _one(env: Environment, node: Any) -> Any:
     path = path_of(node)
     if path.suffix not in _SUFFIXES:
         raise ToolgenError(f"{node}: a model source is a {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]} file")
@@ -34,8 +42,8 @@ def pte(env: Environment, source: Any, **overrides: Any) -> Any:
         raise ToolgenError(f"{node}: there is no such model source")
     target = build_folder(env) / "models" / f"{c_name(path.stem)}.pte"
     made = file_node(env, target)
-    if path == target:
-        return [made]
+    if path == target:  # what Pte returned
+        return made
     # A model's macros are in capitals, so names must differ in more than case.
     if (other := _sources.setdefault(target.with_stem(target.stem.upper()), node)) is not node:
         raise ToolgenError(f"{other} and {node} are both named {target.stem}. Rename one.")
@@ -43,7 +51,7 @@ def pte(env: Environment, source: Any, **overrides: Any) -> Any:
     made.attributes.samples = built[1] if len(built) > 1 else None
     made.attributes.reads = built[2] if len(built) > 2 else None
     env.NoCache(built)
-    return [made]
+    return made
 
 
 def _copy(env: Environment, node: Any, target: Path) -> Any:
@@ -51,11 +59,23 @@ def _copy(env: Environment, node: Any, target: Path) -> Any:
     sources = [node, file_node(env, samples)] if samples.is_file() else [node]
     targets = list(export.products(target)[: len(sources)])
 
+    floors = options(env, "min_accuracy", "min_sqnr")
+    has_floors = any(floor is not None for floor in floors.values())
+    if has_floors and not samples.is_file():
+        raise ToolgenError(f"{node}: min_accuracy= and min_sqnr= need {samples.name}, from its export, beside it")
+
     def copy() -> None:
+        from toolgen import quality
+        from toolgen.samples import read
+
+        if has_floors:
+            quality.check_floors(path_of(node), read(samples).accuracy, **floors)
+        if option(env, "keep_float"):
+            print(f"warning: {node} is already quantised, so keep_float= does not change it")
         for source, destination in zip(sources, targets, strict=True):
             shutil.copyfile(path_of(source), destination)
 
-    return step(env, targets, sources, None, copy, "copy")
+    return step(env, targets, sources, [floors, option(env, "keep_float")], copy, "copy")
 
 
 def _export(env: Environment, node: Any, target: Path) -> Any:

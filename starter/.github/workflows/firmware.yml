@@ -27,7 +27,7 @@ jobs:
           name: emulator
           path: |
             build/*/report.*
-            build/*/tests/hil.*
+            build/*/runner/hil.*
 
   # Runs once the repository variable BOARD_PORT names the console of an E8 on a runner labelled alif-e8.
   # Pull requests never reach it: their code would run on your machine.
@@ -47,4 +47,4 @@ jobs:
         if: always()
         with:
           name: board
-          path: build/alif_e8/tests/hil.*
+          path: build/alif_e8/runner/hil.*

@@ -11,8 +11,15 @@ from toolgen.kernels.kernel import AnOp, Site
 from toolgen.kernels.portable import movement as portable
 
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")
+PARAMETERS = "void *target, const void *source"
 SHORTEST_RUN = 4
 DEEPEST_NEST = 8
+
+
+def plain_copy(size: int) -> tuple[str, str, str]:
+    """A routine's stem, parameters and body."""
+    copy_run(code := Code(vectors=4), TARGET, SOURCE, size)
+    return "copy", PARAMETERS, Routine(code).text
 
 
 def _gather_run(code: Code, length: int, stride: int, lanes: int, offsets: str) -> None:
@@ -52,7 +59,7 @@ class Mover(portable.Mover[AnOp]):
                 copy_run(code, TARGET, SOURCE, length * size)
             else:
                 _gather_run(code, length, stride, lanes, offsets)
-        return f"{site.routine('copy', 'void *target, const void *source', Routine(code).text)}({target}, {source});"
+        return f"{site.routine('copy', PARAMETERS, Routine(code).text)}({target}, {source});"
 
     def fill(self, site: Site, value: float) -> str:
         if self.y.dtype.itemsize > 1:
