@@ -166,10 +166,3 @@ def random_graph(seed, layers=LAYERS):
         ):
             return graph
     raise AssertionError("no lively graph")
-
-
-def describe(graph):
-    def one(node):
-        return f"{node.op.name} {list(node.inputs)} -> {node.output} {getattr(node.op, 'window', '')}"
-
-    return "\n".join(map(one, graph.nodes))

@@ -24,6 +24,7 @@ from toolgen.ir.tensor import INT8
 from toolgen.kernels.c_text import c_type, literal, loop_nest
 from toolgen.kernels.helium.movement import plain_copy
 from toolgen.kernels.portable.sources import C
+from toolgen.templating import templates_beside
 
 TEMPLATES = ("model.h", "weights.h", "kernels.h", "model.c", "helium.S")
 _BYTE_TEXTS = np.array([f"{value:4d}," for value in range(-128, 128)], "S5")
@@ -75,13 +76,7 @@ def fill(template: str, /, **context: object) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = templates_beside(__file__)
     environment.filters |= {"c_type": c_type, "literal": literal, "elements": _elements, "comment": _comment}
     environment.globals["reordering"] = _reordering
     return environment

@@ -24,12 +24,12 @@ def executed(image: Path, function: str) -> list[list[tuple[Stretch, int]]]:
         raise ToolgenError(f"{image} has no function {function}")
     addresses = sorted(code)
     position = {address: index for index, address in enumerate(addresses)}
-    steps = []
+    texts, steps = [code[address] for address in addresses], []
     for blocks in _count_blocks(image, entries[function], entries.get(STEP_MARK, 0)):
         runs: Counter[int] = Counter()
         for start, length, count in blocks:
             runs.update(dict.fromkeys(range(position[start], position[start] + length), count))
-        steps.append(_stretches(runs, [code[address] for address in addresses]))
+        steps.append(_stretches(runs, texts))
     return steps[:-1] or steps  # only the return follows the last mark
 
 

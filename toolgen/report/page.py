@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from toolgen.files import read_json, write_atomically
+from toolgen.templating import templates_beside
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,7 @@ class Step:
 
 def write_page(page: Path, report: Path, timing: Timing | None) -> None:
     facts = read_json(report)
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_beside(__file__, autoescape=True)
     environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format}
     steps = {name: _steps(model, timing.steps[name] if timing else []) for name, model in facts["models"].items()}
     write_atomically(page, environment.get_template("page.html.j2").render(facts, timing=timing, steps=steps))

@@ -77,6 +77,13 @@ def step(
     return nodes
 
 
+def task(
+    env: Environment, name: str, sources: list[Any], work: Callable[[], object], interruptible: bool = True
+) -> Any:
+    """An alias that always does `work`, once its sources are built. A `$` in the name is taken literally."""
+    return env.AlwaysBuild(env.Alias(name.replace("$", "$$"), sources, action(work, None, interruptible)))
+
+
 def file_node(env: Environment, path: Path) -> Any:
     """Unlike env.File, this takes `$` and `#` in a name literally."""
     if path.is_dir():

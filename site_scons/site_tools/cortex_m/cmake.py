@@ -30,7 +30,7 @@ def _folder(env: Environment, model: Model) -> Any:
         cmake.write_folder(folder, model.name, copies, model.library)
         print(f"wrote {shown(folder)}: add_subdirectory it, and link toolgen::{model.name}")
 
-    built = step(env, targets, sources, code_digest("codegen"), work, "generate")
+    built = step(env, targets, sources, code_digest("codegen", "templating.py"), work, "generate")
     env.Clean(built, env.fs.Dir(str(folder / cmake.LIBRARY)))
     return env.NoCache(built)
 

@@ -14,7 +14,7 @@ from toolgen.errors import ToolgenError
 from toolgen.files import read_json
 
 from . import build_folder
-from .actions import action, method, path_of
+from .actions import method, path_of, task
 from .firmware import made_from, models_alone
 from .pte import source_node
 from .settings import board_of, option, options
@@ -65,7 +65,7 @@ def script(env: Environment, name: str, command: list[str]) -> Any:
         if status := subprocess.call(command):
             raise ToolgenError(f"failed with status {status}")
 
-    return env.AlwaysBuild(env.Alias(name, [], action(work, None, interruptible=False)))
+    return task(env, name, [], work, interruptible=False)
 
 
 def _let_other_builds_in() -> None:
@@ -95,21 +95,23 @@ def _forget_verdicts(env: Environment, images: list[Any]) -> Any:
         for image, name in itertools.product(images, ("hil.xml", "hil.json")):
             path_of(image).with_name(name).unlink(missing_ok=True)
 
-    return env.AlwaysBuild(env.Alias(f"before hil {images[0].path}".replace("$", "$$"), [], action(forget, None)))
+    return task(env, f"before hil {images[0].path}", [], forget)
 
 
-def _task(work: Callable[[Environment, Path], None]) -> Callable[..., Any]:
+def _builder(work: Callable[[Environment, Path], None]) -> Callable[..., Any]:
     def declare(env: Environment, image: Any, **overrides: Any) -> Any:
         env = env.Override(overrides)
         image = (work is flash and option(env, "image")) or image
         node = source_node(env, image)
         needs_runner = work is hil or (work is run and (option(env, "inputs") or option(env, "outputs")))
         images = [node, *(_spare_runner(node) if needs_runner else ())]
-        # GDB needs Ctrl-C.
-        perform = action(lambda: work(env, _with_runner(images)), None, interruptible=work is not debug)
         first = _forget_verdicts(env, images) if work is hil else []
-        alias = env.AlwaysBuild(
-            env.Alias(f"{work.__name__} {node.path}".replace("$", "$$"), [*first, *images], perform)
+        alias = task(
+            env,
+            f"{work.__name__} {node.path}",
+            [*first, *images],
+            lambda: work(env, _with_runner(images)),
+            interruptible=work is not debug,  # GDB needs Ctrl-C
         )
         if work is flash:
             _flashes.extend(alias)
@@ -122,5 +124,5 @@ def _task(work: Callable[[Environment, Path], None]) -> Callable[..., Any]:
 
 def generate(env: Environment) -> None:
     for work in (run, flash, hil, monitor, debug):
-        env.AddMethod(_task(work), work.__name__.capitalize())
+        env.AddMethod(_builder(work), work.__name__.capitalize())
     env.AddMethod(script, "Script")

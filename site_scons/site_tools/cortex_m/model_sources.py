@@ -47,7 +47,7 @@ def _one(env: Environment, node: Any) -> Any:
         for file, text in codegen.generate(Path(node.path), name, chosen).items():
             write_atomically(folder / file, text)
 
-    code = code_digest("codegen", "kernels", "plan", "pte", "ir")
+    code = code_digest("codegen", "kernels", "plan", "pte", "ir", "templating.py")
     settings = [repr(replace(chosen, cmsis_nn=None)), repr(library and library.version), code]
     targets = [folder / file for file in file_names(name)]
     built = step(env, targets, [node], settings, work, "generate")

@@ -58,7 +58,7 @@ class Objects:
 
             write_atomically(table, runner_models(ptes, table.parent))
 
-        settings = [[model.name for model in self._models], code_digest("image", "pte", "ir")]
+        settings = [[model.name for model in self._models], code_digest("image", "pte", "ir", "templating.py")]
         step(self._env, [table], [model.pte for model in self._models], settings, write_table, "generate")
         includes = self._includes + self._folders([runtime.RUNNER_DIR])
         return self._compile("runner", [*runtime.runner_sources(), table], RUNTIME_FLAGS, includes)

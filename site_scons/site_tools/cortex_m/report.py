@@ -7,7 +7,7 @@ from SCons.Environment import Base as Environment
 from toolgen import board as boards
 from toolgen.files import shown
 
-from .actions import action, file_node, method, path_of
+from .actions import file_node, method, path_of, task
 from .device import connection_of
 from .firmware import made_from, models_alone
 from .pte import source_node
@@ -29,7 +29,7 @@ def report(env: Environment, image: Any, **overrides: Any) -> Any:
         print(f"wrote {shown(page)}")
 
     env.Clean(elf, file_node(env, page))
-    return env.AlwaysBuild(env.Alias(f"report {elf.path}".replace("$", "$$"), [elf, *profiled], action(work, None)))
+    return task(env, f"report {elf.path}", [elf, *profiled], work)
 
 
 def _profiling_image(elf: Any, on_the_board: bool) -> list[Any]:

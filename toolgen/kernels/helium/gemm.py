@@ -104,13 +104,11 @@ def choose(gemm: Gemm) -> tuple[Tile, Routine]:
         if channels > max(gemm.channels, 4) or (gemm.sharing and channels % gemm.sharing):
             continue
         can_stay = not gemm.sharing and len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW
-        fitting = []
         for resident in range(min(pixels * len(gemm.chunks), 4) if can_stay else 0, -1, -1):
             with suppress(OutOfRegisters):
                 tile = Tile(pixels, channels, resident)
-                fitting.append((tile, Routine(_Template(gemm, tile).code)))
+                candidates.append((tile, Routine(_Template(gemm, tile).code)))
                 break
-        candidates += fitting
     candidates.sort(key=lambda pair: pair[1].least_cycles + CYCLES_PER_INSTRUCTION_OF_CODE * pair[1].size)
     return min(candidates[:FINALISTS], key=lambda pair: pair[1].cycles + CYCLES_PER_INSTRUCTION_OF_CODE * pair[1].size)
 

@@ -20,7 +20,7 @@ class MatMul(portable.MatMul):
     name = "helium_matmul_s8"
 
     def footprint(self) -> Footprint:
-        return Footprint(scratch=4 * (self.placement()[1].count + 3), over_read=VECTOR_BYTES)
+        return Footprint(scratch=4 * (self.placement[1].count + 3), over_read=VECTOR_BYTES)
 
     def emit(self, site: Site) -> str:
         terms = site.routine("column_terms", PARAMETERS, Routine(self.column_terms()).text)
@@ -31,7 +31,7 @@ class MatMul(portable.MatMul):
 
     @property
     def chunks(self) -> int:
-        return -(-self.placement()[0].length // VECTOR_BYTES)
+        return -(-self.placement[0].length // VECTOR_BYTES)
 
     def start(self) -> Code:
         code = Code()
@@ -42,13 +42,13 @@ class MatMul(portable.MatMul):
     def last_chunk_mask(self, code: Code, byte: int) -> str:
         """`byte` in the lanes that the last chunk of a row fills, and 0 beyond its end."""
         mask = code.new("vmov.i8", "#0")
-        code.first_lanes((self.placement()[0].length - 1) % VECTOR_BYTES + 1, 8)
+        code.first_lanes((self.placement[0].length - 1) % VECTOR_BYTES + 1, 8)
         code(f"vdup.8 {mask}, {code.temporary(byte)}", predicated=True)
         return mask
 
     def columns(self, code: Code, left: Callable[[int], str], finish: Callable[[str, int, bool], None]) -> None:
         """The products of one row with every column, four at a time."""
-        right = self.placement()[1]
+        right = self.placement[1]
 
         def column(index: int, chunk: int) -> str:
             return code.load("vldrb.8", RIGHTS[index % 2] + index * right.stride + chunk * VECTOR_BYTES)
@@ -69,7 +69,7 @@ class MatMul(portable.MatMul):
         ones, last = code.new("vmov.i8", "#1"), self.last_chunk_mask(code, 1)
 
         def finish(sums: str, first: int, _: bool) -> None:
-            code(f"vsub.i32 {sums}, {sums}, {code.number(self.placement()[0].length * op.right_zero_point)}")
+            code(f"vsub.i32 {sums}, {sums}, {code.number(self.placement[0].length * op.right_zero_point)}")
             code(f"vmul.i32 {sums}, {sums}, {code.number(-op.left_zero_point)}")
             code.store("vstrw.32", sums, TERMS + 4 * first)
 
@@ -77,7 +77,7 @@ class MatMul(portable.MatMul):
         return code
 
     def product(self) -> Code:
-        op, code, (left, _, result) = self.op, self.start(), self.placement()
+        op, code, (left, _, result) = self.op, self.start(), self.placement
         mask = self.last_chunk_mask(code, 0xFF) if left.length % VECTOR_BYTES else None
 
         def load(chunk: int) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from toolgen.ir import Node, ops
@@ -102,12 +104,13 @@ class MatMul(Kernel[ops.MatMul]):
     serves = ops.MatMul
     name = "portable_matmul_s8"
 
+    @cached_property
     def placement(self) -> tuple[ops.Rows, ops.Rows, ops.Rows]:
         return self.op.rows(*(x.shape for x in self.node.inputs))
 
     def for_each_matrix(self, site: Site, body: str) -> str:
         """Run `body` with `left`, `right` and `result` pointing at each triple of matrices."""
-        starts = site.constant("starts", np.array([rows.starts for rows in self.placement()], INT32).T)
+        starts = site.constant("starts", np.array([rows.starts for rows in self.placement], INT32).T)
         pointers = (
             f"const int8_t *left = input0 + {starts}[3 * matrix], *right = input1 + {starts}[3 * matrix + 1];\n"
             f"int8_t *result = output + {starts}[3 * matrix + 2];\n"
@@ -115,7 +118,7 @@ class MatMul(Kernel[ops.MatMul]):
         return f"for (int matrix = 0; matrix < {self.y.shape[0]}; matrix++) {{\n{indent(pointers + body)}\n}}"
 
     def emit(self, site: Site) -> str:
-        op, (left, right, result) = self.op, self.placement()
+        op, (left, right, result) = self.op, self.placement
         site.include(C / "matmul.h")
         structure = define(
             "struct matmul", "layer", rows=left.count, columns=right.count, depth=left.length,
