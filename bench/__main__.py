@@ -5,8 +5,8 @@ from typing import Any
 
 from bench.building import ROOT, Options, main, on_each_kernel_set
 from toolgen import meter
-from toolgen.files import read_json
 from toolgen.report.table import table
+from toolgen.support.files import read_json
 
 # The least speed-up and the largest arena that our kernels may have.
 TARGETS = {

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from toolgen.errors import ToolgenError
-from toolgen.files import read_json
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_json
 
 ROOT = Path(__file__).parents[1]
 BOARD = "corstone300"

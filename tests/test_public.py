@@ -9,7 +9,7 @@ import numpy as np
 import toolgen
 from tests.support.project import ROOT, report, scons, shared_image
 from toolgen import frontend
-from toolgen.hil.target import Target
+from toolgen.hil.target import Session
 
 STORED = ROOT / "tests/data/version1"
 TARGETS = "run flash hil report cmake monitor debug bench test"
@@ -19,6 +19,7 @@ OPTIONS = """
     min_accuracy min_sqnr strict profile arena_in weights_in kernels_in weights_section kernels_section image_address
     reserve stack_bytes heap_bytes max_flash max_ram port baud emulator timeout wait inputs outputs only samples
     baseline update_baseline flasher flash_tool flash_port flash_timeout probe pack revision image dry_run
+    precision keep_int16 dump_ir
 """
 MODEL_FIELDS = """
     arena_bytes plain_arena_bytes weight_bytes stack_bytes macs float_ops stock_runtime peak_layers accuracy layers
@@ -35,8 +36,8 @@ def names(text):
 
 def test_python():
     assert set(toolgen.__all__) == {"TOOLPATH", "Stream", "__version__"} and frontend.__all__ == ["Quantizer"]
-    assert list(inspect.signature(Target.run).parameters) == ["self", "inputs", "model", "reset"]
-    assert list(inspect.signature(Target.reference).parameters) == ["self", "inputs", "model"]
+    assert list(inspect.signature(Session.run).parameters) == ["self", "inputs", "model", "reset"]
+    assert list(inspect.signature(Session.reference).parameters) == ["self", "inputs", "model"]
 
 
 def test_scons(tmp_path):

@@ -2,8 +2,8 @@ import pytest
 
 from tests.support.project import board_copy, edit
 from toolgen import board as boards
-from toolgen.errors import ToolgenError
-from toolgen.values import parse_range
+from toolgen.support.errors import ToolgenError
+from toolgen.support.values import parse_range
 
 
 def test_the_e8_cores_differ_where_the_chip_does():

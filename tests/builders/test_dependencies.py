@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support.project import ROOT, board_copy, clone, edit, model_file, report, scons, start_scons, wait_until
-from toolgen.files import digest
+from toolgen.support.files import digest
 
 
 def steps(output):

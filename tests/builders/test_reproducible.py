@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from tests.support.project import clone, edit, scons
-from toolgen.files import digest
+from toolgen.support.files import digest
 
 UNSEEDED = """
 from pathlib import Path

@@ -13,8 +13,9 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.support.project import ROOT, clone, model_file
-from toolgen import cli, files
-from toolgen.errors import ToolgenError
+from toolgen import cli
+from toolgen.support import files
+from toolgen.support.errors import ToolgenError
 
 
 def run(*command, **options):

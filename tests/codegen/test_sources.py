@@ -10,8 +10,8 @@ import pytest
 from tests.support.every_kernel import float_layers, integer_layers
 from tests.support.nets import Net, samples_for
 from toolgen import codegen, ir, pte
-from toolgen.errors import ToolgenError
 from toolgen.ir import ops
+from toolgen.support.errors import ToolgenError
 
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
 

@@ -10,9 +10,9 @@ from tests.support.target import build_image
 from toolgen import board as boards
 from toolgen.device.flash import flash_alone
 from toolgen.device.options import Connection, FlashOptions
-from toolgen.errors import ToolgenError
 from toolgen.image.elf import Elf
 from toolgen.image.options import LinkOptions
+from toolgen.support.errors import ToolgenError
 
 E8 = boards.load("alif_e8")
 

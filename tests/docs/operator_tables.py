@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
+import toolgen.importers.torch.rules  # noqa: F401  registers them
 from tests.support.project import ROOT
-from toolgen.frontend import operators
-from toolgen.frontend.tracing import ANY_POINTWISE, RULES
+from toolgen.backends import sets
+from toolgen.importers.torch.tracing import ANY_POINTWISE, RULES
 from toolgen.ir import ops
-from toolgen.kernels import sets
 
 PAGE, START = ROOT / "docs/operators.md", "## Rules\n"
 KERNEL_SETS = {"Helium": sets.HELIUM, "CMSIS-NN": sets.CMSIS_NN, "Portable": sets.PORTABLE}
@@ -19,7 +19,7 @@ def rules():
         for function in functions:
             families[function.__module__.rpartition(".")[2]].add(name)
     yield from ("| Family | ATen operators |", "|---|---|")
-    for family in operators.__all__:
+    for family in sorted(families):
         names = sorted(name for name in families[family] if not name.startswith("_"))
         yield f"| {family} | {', '.join(name if name == ANY_POINTWISE else f'`{name}`' for name in names)} |"
 

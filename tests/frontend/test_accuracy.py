@@ -7,9 +7,9 @@ from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
 
 from tests.support.torch_models import Net, check, draw, export, export_file, sqnr
-from toolgen.errors import ToolgenError
 from toolgen.frontend import Quantizer
 from toolgen.ir import Quant
+from toolgen.support.errors import ToolgenError
 
 PICTURE = (1, 2, 6, 6)
 

@@ -11,7 +11,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from tests.frontend.layer_cases import fn, parameter
 from tests.support.torch_models import Net, check, draw, export, sqnr, with_statistics
-from toolgen.samples import Calls
+from toolgen.accuracy.samples import Calls
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.torch_models import export_file
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 HEAD = "import random, numpy as np, torch, toolgen; from torch import nn; from torch.utils import data\n"
 MODEL = "def model(): return nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.Dropout())"

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from tests.support.torch_models import Net, check, draw, export
 from toolgen import Stream
-from toolgen.samples import Calls
+from toolgen.accuracy.samples import Calls
 
 
 def streams(shape, steps=6, count=4):

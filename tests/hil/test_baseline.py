@@ -3,9 +3,9 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support.project import edit
-from toolgen.errors import ToolgenError
 from toolgen.hil.baseline import Baseline
 from toolgen.hil.junit import Check, to_xml
+from toolgen.support.errors import ToolgenError
 
 FIGURES = {"time": 1000, "flash_bytes": 2000, "ram_bytes": 3000, "top1": 0.98, "sqnr_db": 30.0}
 

@@ -15,10 +15,10 @@ from tests.support.project import copied_image, model_file, processes_naming, sc
 from toolgen.device.emulators import free_tcp_port
 from toolgen.device.options import Connection
 from toolgen.device.process import started
-from toolgen.errors import ToolgenError
 from toolgen.hil.baseline import Baseline
 from toolgen.hil.run import run
 from toolgen.hil.suite import hil
+from toolgen.support.errors import ToolgenError
 
 
 def failures(image):

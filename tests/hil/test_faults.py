@@ -25,11 +25,11 @@ from toolgen.device import protocol
 from toolgen.device.claim import lock_file
 from toolgen.device.options import Connection, FlashOptions
 from toolgen.device.protocol import FLAG, Kind
-from toolgen.errors import ToolgenError
 from toolgen.hil.baseline import Baseline
 from toolgen.hil.build import Build
 from toolgen.hil.suite import hil
 from toolgen.hil.target import connect
+from toolgen.support.errors import ToolgenError
 
 UNDEFINED_INSTRUCTION = b"\x00\xde"
 

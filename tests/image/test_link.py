@@ -8,10 +8,10 @@ from tests.support.project import report, shared_image
 from tests.support.target import build_image, run_on_target
 from toolgen import board as boards
 from toolgen import ir, pte
-from toolgen.errors import ToolgenError
 from toolgen.image.elf import Elf
 from toolgen.image.options import LinkOptions
-from toolgen.values import parse_range
+from toolgen.support.errors import ToolgenError
+from toolgen.support.values import parse_range
 
 
 @pytest.mark.parametrize(

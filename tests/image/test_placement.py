@@ -1,8 +1,8 @@
 import pytest
 
 from toolgen import board as boards
-from toolgen.errors import ToolgenError
 from toolgen.image.placement import Place, explain, place
+from toolgen.support.errors import ToolgenError
 
 SMALL = {"text": 5000, "stack": 8192, "arena": 10_000, "bss": 2000, "data": 0, "kernels": 9000, "weights": 30_000}
 MOBILENET_V2 = {"arena": 400_000, "kernels": 250_000, "weights": 3_700_000}

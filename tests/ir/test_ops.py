@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.support.nets import Net
 from toolgen import ir
 from toolgen.ir import ops
-from toolgen.ir.strides import Walk
+from toolgen.ir.strides import StridedView
 
 seeds = st.integers(0, 2**32)
 
@@ -51,10 +51,10 @@ def test_average_ties_round_away_from_the_stored_zero():
 
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 30)), min_size=1, max_size=4), st.integers(0, 9))
 def test_a_walk_is_found_again_from_its_positions(loops, start):
-    positions = Walk(start, *zip(*loops, strict=True)).indices
-    found = Walk.through(positions)
+    positions = StridedView(start, *zip(*loops, strict=True)).indices
+    found = StridedView.through(positions)
     assert np.array_equal(found.indices, positions) and len(found.counts) <= len(loops)
 
 
 def test_irregular_positions_are_no_walk():
-    assert Walk.through(np.array([0, 1, 2, 5, 6, 9])) is None
+    assert StridedView.through(np.array([0, 1, 2, 5, 6, 9])) is None

@@ -5,8 +5,8 @@ import pytest
 from tests.support.project import report, scons, shared_image
 from tests.support.small_models import STOCK
 from toolgen import meter
-from toolgen.errors import ToolgenError
 from toolgen.meter import pipeline
+from toolgen.support.errors import ToolgenError
 
 
 def test_each_step_s_instructions_agree_with_the_target_s_timer(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.torch_models import export_file, is_lively
-from toolgen.samples import NO_LABEL
+from toolgen.accuracy.samples import NO_LABEL
 
 MODELS = Path(__file__).parents[2] / "models"
 # ExecuTorch 1.4.1's own figures on these samples, less 2 dB (3 for mobilenet_v1, which has only two outputs).

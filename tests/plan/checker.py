@@ -54,7 +54,7 @@ def check(graph, plan, footprints):
         spared = []
         for index, x in enumerate(node.inputs):
             read(x)
-            lead = footprints[node].leads.get(index)
+            lead = footprints[node].overlaps.get(index)
             if lead is None or plan.place(node.output).offset + lead > plan.place(x).offset:
                 spared.append(x)
         for y in node.outputs:

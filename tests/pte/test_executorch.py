@@ -14,10 +14,10 @@ from tests.support import random_nets
 from tests.support.every_kernel import float_functions, float_layers
 from tests.support.nets import Net, samples_for
 from toolgen import ir, pte
-from toolgen.errors import ToolgenError
 from toolgen.ir import ops
 from toolgen.pte.program import TYPE_CODES
 from toolgen.pte.writer import to_program
+from toolgen.support.errors import ToolgenError
 
 STOCK_LAYERS = tuple(layer for layer in random_nets.LAYERS if layer is not random_nets.recurrent)
 INEXACT = ("softmax", "quantized_avg_pool2d")  # the wheel computes these in float

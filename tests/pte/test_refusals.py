@@ -8,10 +8,10 @@ import pytest
 from tests.support.every_kernel import float_layers, integer_layers
 from tests.support.nets import Net
 from toolgen import codegen, pte
-from toolgen.errors import ToolgenError
 from toolgen.pte import program
 from toolgen.pte.encode import encode
 from toolgen.pte.writer import to_program
+from toolgen.support.errors import ToolgenError
 
 STOCK = Path(__file__).parents[1] / "data/stock"
 

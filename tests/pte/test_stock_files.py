@@ -12,7 +12,7 @@ from toolgen import codegen, ir, pte
 from toolgen.ir import ops
 from toolgen.pte.decode import decode
 from toolgen.pte.encode import encode
-from toolgen.pte.program import Value
+from toolgen.pte.program import Spec
 from toolgen.pte.writer import to_program
 
 FILES = sorted((Path(__file__).parents[1] / "data/stock").glob("*.pte"))
@@ -98,7 +98,7 @@ def test_no_unused_or_repeated_constant_is_kept(tmp_path):
     source = next(path for path in FILES if path.stem == "conv_pools")
     rewritten = pte.write(pte.read(source))
     arguments = [value for call in decode(rewritten).calls for value in call.arguments]
-    used = {value.data for value in arguments if isinstance(value, Value) and value.data}
+    used = {value.data for value in arguments if isinstance(value, Spec) and value.data}
     original_layout = next(node.op.weights for node in pte.read(source).nodes).transpose(0, 3, 1, 2).tobytes()
     assert original_layout in source.read_bytes() and original_layout not in rewritten
     assert all(rewritten.count(data) == 1 for data in used if len(set(data)) > 4)

@@ -29,7 +29,7 @@ def integer_layers(stock=False):
         ),
         net.matmul(net.softmax(scores), net.add(ops.Transpose((0, 2, 1)), tokens)),
         net.add(ops.Function("maximum"), net.linear(tokens, 7), scores),
-        net.add(ops.Divide(tokens.quant, tokens.quant, quotient), tokens, net.table(tokens), quant=quotient),
+        net.add(ops.ReciprocalDiv(tokens.quant, tokens.quant, quotient), tokens, net.table(tokens), quant=quotient),
         net.add(ops.Gather(0), net.constant(net.bytes(50, 21)), net.input(3, 2, dtype=np.int32, limit=50)),
         net.add(ops.Table(np.arange(-128, 128).astype(np.int8)), net.input(45, dtype=np.uint8), quant=quotient),
         net.add(ops.Reduce("argmax", 2), tokens),

@@ -80,7 +80,7 @@ def broadcast(net, x):
     if other is x or (other.size == 1 and other.data is not None):
         return net.mul(a, b)  # such a division would be read back as a table, which rounds a little better
     quant = ir.Quant(0.05, 4)
-    return net.add(ops.Divide(a.quant, b.quant, quant), a, b, quant=quant)
+    return net.add(ops.ReciprocalDiv(a.quant, b.quant, quant), a, b, quant=quant)
 
 
 def rearrange(net, x):

@@ -14,13 +14,13 @@ from toolgen import pte as pte_files
 from toolgen.codegen.options import Options
 from toolgen.device.emulators import start_qemu
 from toolgen.device.runner import Runner
-from toolgen.files import digest, digest_of
 from toolgen.hil.suite import INTERRUPT_STACK_BYTES
 from toolgen.image import glue, runtime
 from toolgen.image.link import link
 from toolgen.image.options import LinkOptions
 from toolgen.image.toolchain import COMMON_FLAGS, HOT_SUFFIX, MODEL_FLAGS, RUNTIME_FLAGS, Toolchain, run_tool
-from toolgen.lock import locked
+from toolgen.support.files import digest, digest_of
+from toolgen.support.lock import locked
 
 OBJECT_CACHE = Path(tempfile.gettempdir(), f"toolgen-test-objects-{os.getuid()}")
 FAST_TICKS = "TOOLGEN_TICK_PERIOD=397"  # about 200 instructions, and prime so that it drifts through every loop
@@ -44,7 +44,7 @@ def build_image(pte, folder, *, kernels="helium", board="corstone300", name="mod
 
     objects, library_includes = [], []
     if kernels == "cmsis-nn":
-        from toolgen.kernels.cmsis_nn.library import find
+        from toolgen.backends.cmsis_nn.library import find
 
         library = find(codegen_options.setdefault("cmsis_nn", bakenn_cmsis()[0]), bakenn_cmsis()[1], board.cpu.isa)
         library_includes = [f"-I{path}" for path in library.include_dirs]

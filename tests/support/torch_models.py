@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from toolgen import pte
-from toolgen.export import ExportOptions
+from toolgen.accuracy.samples import Samples
+from toolgen.export.options import ExportOptions
 from toolgen.frontend import pipeline
 from toolgen.ir import Graph, Reference, outputs_match
-from toolgen.samples import Samples
 
 GIVEN = {}  # what the model source below hands over
 SOURCE = """from tests.support.torch_models import GIVEN

@@ -10,9 +10,9 @@ from typing import Any
 from toolgen import resource
 from toolgen.board.facts import CPUS, Board, Console, Memory
 from toolgen.board.schema import SCHEMA, VERSION, Invalid, check
-from toolgen.errors import ToolgenError
-from toolgen.files import read_text
-from toolgen.values import suggest
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_text
+from toolgen.support.values import suggest
 
 MAX_INTERRUPTS = 496
 

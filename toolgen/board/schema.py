@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from toolgen.board.facts import CPUS
-from toolgen.values import Parser, one_of, parse_range, parse_size, suggest
+from toolgen.support.values import Parser, one_of, parse_range, parse_size, suggest
 
 VERSION = 1
 

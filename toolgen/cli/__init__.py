@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import toolgen
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -17,8 +17,8 @@ from toolgen import meter
 from toolgen.board.facts import CPUS
 from toolgen.device.flash import FLASHERS
 from toolgen.device.flash.steps import find_program
-from toolgen.errors import ToolgenError
 from toolgen.image.toolchain import Toolchain
+from toolgen.support.errors import ToolgenError
 
 Check = Callable[[], str]  # says what it found, or raises a ToolgenError that says how to mend it
 _SECONDS = 20

@@ -10,8 +10,8 @@ from importlib import metadata
 from pathlib import Path
 
 import toolgen
-from toolgen.errors import ToolgenError
-from toolgen.files import write_atomically
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import write_atomically
 
 
 def make_project(folder: Path) -> str:

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from toolgen.files import write_atomically
-from toolgen.kernels.cmsis_nn.library import Library
+from toolgen.backends.cmsis_nn.library import Library
+from toolgen.support.files import write_atomically
 
 LIBRARY = "cmsis-nn"  # the subfolder
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from toolgen.backends.cmsis_nn import library
+from toolgen.backends.kernel import Kernel, Target
+from toolgen.backends.sets import choose
 from toolgen.codegen.options import Options
 from toolgen.ir import Graph, Node
-from toolgen.kernels.cmsis_nn import library
-from toolgen.kernels.kernel import Kernel, Target
-from toolgen.kernels.sets import choose
 from toolgen.plan import Plan, is_view, make_plan, optimise
 
 

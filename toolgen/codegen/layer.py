@@ -6,16 +6,16 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from toolgen.backends.c_text import c_type, plus
+from toolgen.backends.kernel import Kernel
 from toolgen.codegen.unit import Unit
 from toolgen.ir import Array, Tensor
 from toolgen.ir.footprint import row_count
-from toolgen.kernels.c_text import c_type, plus
-from toolgen.kernels.kernel import Kernel
 from toolgen.plan import Plan
 
 
-class Layer:
-    """This is the kernel's Site."""
+class LayerFunction:
+    """This is the kernel's EmitContext."""
 
     def __init__(self, kernel: Kernel, by_rows: bool, plan: Plan, unit: Unit, states: Mapping[Tensor, str]) -> None:
         self.kernel, self.node, self.by_rows = kernel, kernel.node, by_rows

@@ -7,7 +7,7 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 KERNEL_SETS = ("helium", "cmsis-nn", "portable")
 # A model's header of one of these names would hide the C library's.

@@ -12,19 +12,19 @@ import jinja2
 import numpy as np
 
 from toolgen import pte
+from toolgen.backends.c_text import c_type, literal, loop_nest
+from toolgen.backends.helium.movement import plain_copy
+from toolgen.backends.portable.sources import C
 from toolgen.codegen.compilation import Compilation
-from toolgen.codegen.layer import Layer
+from toolgen.codegen.layer import LayerFunction
 from toolgen.codegen.options import Options, file_names
 from toolgen.codegen.summary import describe_float_layer, summarise
 from toolgen.codegen.unit import Unit
-from toolgen.errors import ToolgenError
 from toolgen.ir import Array, Port
 from toolgen.ir.strides import dense_strides, joint_loops
 from toolgen.ir.tensor import INT8
-from toolgen.kernels.c_text import c_type, literal, loop_nest
-from toolgen.kernels.helium.movement import plain_copy
-from toolgen.kernels.portable.sources import C
-from toolgen.templating import templates_beside
+from toolgen.support.errors import ToolgenError
+from toolgen.support.templating import templates_beside
 
 TEMPLATES = ("model.h", "weights.h", "kernels.h", "model.c", "helium.S")
 _BYTE_TEXTS = np.array([f"{value:4d}," for value in range(-128, 128)], "S5")
@@ -42,7 +42,7 @@ def render(path: Path, name: str, options: Options) -> dict[str, str]:
     graph, plan, unit = compilation.graph, compilation.plan, Unit(name)
     states = {state.tensor: f"state{index}" for index, state in enumerate(graph.states)}
     steps = [
-        [Layer(compilation.kernels[node], bool(step.turns), plan, unit, states) for node in step.nodes]
+        [LayerFunction(compilation.kernels[node], bool(step.turns), plan, unit, states) for node in step.nodes]
         for step in plan.steps
     ]
     initial_values = [

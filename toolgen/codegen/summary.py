@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from toolgen.codegen.compilation import Compilation
-from toolgen.codegen.layer import Layer
+from toolgen.codegen.layer import LayerFunction
 from toolgen.ir import Node, ops
 from toolgen.plan import Plan
 
@@ -34,7 +34,7 @@ def _live_bytes(plan: Plan) -> list[int]:
 
 
 def summarise(
-    name: str, kernel_set: str, compilation: Compilation, steps: list[list[Layer]], weights: int
+    name: str, kernel_set: str, compilation: Compilation, steps: list[list[LayerFunction]], weights: int
 ) -> dict[str, Any]:
     graph, plan, live = compilation.graph, compilation.plan, _live_bytes(compilation.plan)
     float_layers = list(compilation.float_layers.values())[::-1]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from toolgen.board import Board
 from toolgen.device.options import Connection
-from toolgen.files import digest_of
-from toolgen.lock import locked
+from toolgen.support.files import digest_of
+from toolgen.support.lock import locked
 
 LOCK_FOLDER = Path("/tmp")  # not TMPDIR, which CI runners set for each job
 

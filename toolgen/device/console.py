@@ -18,7 +18,7 @@ from toolgen.device.emulators import EmulatorEnded, start_fvp, start_qemu
 from toolgen.device.faults import FAULT_LINE, Fault
 from toolgen.device.options import Connection
 from toolgen.device.ports import Port, open_serial
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 _EXIT_LINE = re.compile(rb"toolgen exit: status=([0-9a-f]{8})\r\n")
 

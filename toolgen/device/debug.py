@@ -14,7 +14,7 @@ from toolgen.device.flash.steps import find_program
 from toolgen.device.options import Connection
 from toolgen.device.ports import Port
 from toolgen.device.process import started
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 _SERVERS = {"jlink": jlink.gdb_server, "pyocd": pyocd.gdb_server}
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from toolgen.board import Board
 from toolgen.device.ports import POLL_SECONDS
 from toolgen.device.process import Child, started
-from toolgen.errors import ToolgenError
 from toolgen.image.elf import Elf
+from toolgen.support.errors import ToolgenError
 
 ICOUNT_SHIFT = 6  # QEMU's clock advances 2**6 ns an instruction: more than one SysTick clock on every board
 _FVP_START_SECONDS = 60

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from toolgen.errors import ToolgenError
 from toolgen.image.elf import Elf
 from toolgen.image.toolchain import gnu_tool, run_tool
+from toolgen.support.errors import ToolgenError
 
 FAULT_LINE = re.compile(
     rb"toolgen fault: build=(\w{16})"

@@ -8,7 +8,7 @@ from toolgen.device import protocol
 from toolgen.device.faults import FAULT_LINE, Fault
 from toolgen.device.ports import Port
 from toolgen.device.protocol import ARGUMENTS, FLAG, HEADER, Kind, Status
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 FIRST_RESEND_SECONDS = 0.1
 LAST_RESEND_SECONDS = 1.0

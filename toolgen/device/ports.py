@@ -7,7 +7,7 @@ from typing import Protocol
 
 import serial
 
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 POLL_SECONDS = 0.02
 _WRITE_SECONDS = 5

@@ -11,9 +11,9 @@ from toolgen.device.faults import Fault
 from toolgen.device.link import Link, NoReply
 from toolgen.device.ports import Port
 from toolgen.device.protocol import CHUNK_BYTES, Kind
-from toolgen.errors import ToolgenError
-from toolgen.files import write_atomically
 from toolgen.image.elf import CHECKED_PARTS
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import write_atomically
 
 _WORTH_A_FILE = 32  # bytes
 

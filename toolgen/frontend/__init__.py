@@ -9,6 +9,6 @@ def __getattr__(name: str) -> Any:
     """Import torch only on demand: the export process reports progress before it pays for that."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from toolgen.frontend.quantizer import Quantizer
+    from toolgen.quantize.quantizer import Quantizer
 
     return Quantizer

@@ -1,15 +1,16 @@
-"""The child process of `toolgen.export`: SOURCE PTE OPTIONS in, one JSON message a line out."""
+"""The child process of `toolgen.export.process`: SOURCE PTE OPTIONS in, one JSON message a line out."""
 
 import json
 import os
 import sys
 from pathlib import Path
 
-from toolgen import samples
-from toolgen.errors import ToolgenError
-from toolgen.export import ExportOptions, products
-from toolgen.files import write_atomically, write_json
+from toolgen.accuracy import samples
+from toolgen.export.options import ExportOptions
+from toolgen.export.process import products
 from toolgen.frontend.reads import Reads
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import write_atomically, write_json
 
 
 def main() -> int:

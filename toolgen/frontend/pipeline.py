@@ -9,15 +9,17 @@ from pathlib import Path
 
 import torch
 
-from toolgen import pte, quality
-from toolgen.export import ExportOptions
-from toolgen.frontend import accuracy, capture, original
-from toolgen.frontend.calibration import calibrate
-from toolgen.frontend.lowering import lower
-from toolgen.frontend.simplify import simplify
-from toolgen.frontend.source import load
+from toolgen import pte
+from toolgen.accuracy import quality
+from toolgen.accuracy.samples import Samples
+from toolgen.export.options import ExportOptions
+from toolgen.importers.formats import load
+from toolgen.importers.torch import capture, original
 from toolgen.ir import Graph
-from toolgen.samples import Samples
+from toolgen.quantize.calibration import calibrate
+from toolgen.quantize.lowering import lower
+from toolgen.quantize.measure import measure
+from toolgen.quantize.simplify import simplify
 
 Progress = Callable[[str], None]
 
@@ -42,7 +44,7 @@ def build_graph(path: Path, options: ExportOptions, progress: Progress = lambda 
             progress(f"calibrating on {len(calibration)} samples")
             lowered = lower(program, calibrate(program, source.calibration, options.calibration))
             progress("measuring accuracy")
-            figures = accuracy.measure(program, lowered, source, calibration, validation)
+            figures = measure(program, lowered, source.validation or source.calibration, calibration, validation)
     quality.check_floors(path, figures, options.min_accuracy, options.min_sqnr)
     if not lowered.graph.states:
         calibration, validation = replace(calibration, resets=None), validation and replace(validation, resets=None)

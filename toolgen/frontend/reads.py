@@ -10,8 +10,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from toolgen.export import name_of_read
-from toolgen.files import digest
+from toolgen.export.process import name_of_read
+from toolgen.support.files import digest
 
 VERSION = 1
 _PATH_MODULES = ("pathlib", "genericpath", "posixpath")
@@ -33,7 +33,7 @@ class Reads:
         self._real_stat, os.stat = os.stat, self._stat  # it raises no audit event
 
     def finish(self) -> dict[str, Any]:
-        """The record that `toolgen.export.reads_unchanged` checks."""
+        """The record that `toolgen.export.process.reads_unchanged` checks."""
         self._watching = False
         files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
         imported = {_as_named(file) for file in files if isinstance(file, str) and os.path.isabs(file)}

@@ -4,11 +4,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-from toolgen.errors import ToolgenError
-from toolgen.files import read_json, write_json
 from toolgen.hil.junit import Check
-from toolgen.lock import locked
-from toolgen.values import suggest
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_json, write_json
+from toolgen.support.lock import locked
+from toolgen.support.values import suggest
 
 VERSION = 1
 # How much worse a figure may get: a share of it for costs, an amount for accuracy.

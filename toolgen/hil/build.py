@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from toolgen import board as boards
-from toolgen import ir, pte, samples
-from toolgen.errors import ToolgenError
-from toolgen.files import read_json
+from toolgen import ir, pte
+from toolgen.accuracy import samples
 from toolgen.report.firmware import VERSION as REPORT_VERSION
-from toolgen.values import suggest
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_json
+from toolgen.support.values import suggest
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import pytest
 
 from toolgen.device.options import Connection, FlashOptions
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 if TYPE_CHECKING:
-    from toolgen.hil.target import Target
+    from toolgen.hil.target import Session
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,7 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture(scope="session")
-def _toolgen_connection(pytestconfig: pytest.Config) -> "Iterator[Target]":
+def _toolgen_connection(pytestconfig: pytest.Config) -> "Iterator[Session]":
     from toolgen.hil.build import Build
     from toolgen.hil.target import connect
 
@@ -43,7 +43,7 @@ def _toolgen_connection(pytestconfig: pytest.Config) -> "Iterator[Target]":
 
 
 @pytest.fixture
-def toolgen_target(_toolgen_connection: "Target") -> "Target":
+def toolgen_target(_toolgen_connection: "Session") -> "Session":
     """The target, checked to run the image, with every model's state reset."""
     _toolgen_connection.forget_state()
     return _toolgen_connection

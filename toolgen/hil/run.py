@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from toolgen import samples as sample_files
+from toolgen.accuracy import samples as sample_files
 from toolgen.device.console import run_application
 from toolgen.device.options import Connection
-from toolgen.errors import ToolgenError
 from toolgen.hil.build import Build
 from toolgen.hil.target import connect, timeout_for
 from toolgen.hil.trial import Trial, Workload
+from toolgen.support.errors import ToolgenError
 
 USUAL_CALLS = 4
 

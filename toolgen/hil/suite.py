@@ -9,13 +9,13 @@ import numpy as np
 
 from toolgen import ir
 from toolgen.device.options import Connection
-from toolgen.errors import ToolgenError
-from toolgen.files import write_atomically, write_json
 from toolgen.hil.baseline import TOLERANCES, Baseline, Figures
 from toolgen.hil.build import Build
 from toolgen.hil.junit import Check, to_xml
 from toolgen.hil.target import connect
 from toolgen.hil.trial import Trial, Workload
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import write_atomically, write_json
 
 VERSION = 1
 USUAL_CALLS = 16

@@ -15,8 +15,8 @@ from toolgen.device.faults import Fault
 from toolgen.device.link import TargetReset
 from toolgen.device.options import DEFAULT_TIMEOUT_SECONDS, Connection
 from toolgen.device.runner import Runner, WrongFirmware
-from toolgen.errors import ToolgenError
 from toolgen.hil.build import Build, Model
+from toolgen.support.errors import ToolgenError
 
 MAX_RESETS = 3  # in one inference
 _SLOWEST_MACS_PER_SECOND = 2e6  # portable kernels on a busy emulator
@@ -32,7 +32,7 @@ class Inference:
     step_times: list[int]  # empty unless the build is for profiling
 
 
-class Target:
+class Session:
     """`run` and `reference` take and return arrays in PyTorch's own form."""
 
     def __init__(self, build: Build, runner: Runner) -> None:
@@ -121,13 +121,13 @@ def timeout_for(build: Build, connection: Connection) -> float:
 
 
 @contextmanager
-def connect(build: Build, connection: Connection) -> Iterator[Target]:
+def connect(build: Build, connection: Connection) -> Iterator[Session]:
     """Start the emulator or open the port; flash a board that needs it, if a flasher is at hand."""
     if not build.facts["runner"]:
         raise ToolgenError(f"{os.path.relpath(build.image)} has its own main(). Build an image of the models alone.")
     flasher = flash.unattended(build.board, connection) if connection.port else None
     with open_console(build.image, build.board, connection, flashing=bool(flasher)) as port:
-        target = Target(build, Runner(port, build.image, timeout_for(build, connection)))
+        target = Session(build, Runner(port, build.image, timeout_for(build, connection)))
         try:
             _verify_through_resets(target)
         except (WrongFirmware, Fault) as error:
@@ -140,7 +140,7 @@ def connect(build: Build, connection: Connection) -> Iterator[Target]:
         yield target
 
 
-def _verify_through_resets(target: Target) -> None:
+def _verify_through_resets(target: Session) -> None:
     for _ in range(MAX_RESETS):
         try:
             return target.verify()

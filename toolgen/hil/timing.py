@@ -4,11 +4,11 @@ from pathlib import Path
 
 from toolgen import meter
 from toolgen.device.options import Connection
-from toolgen.errors import ToolgenError
 from toolgen.hil.build import Build
 from toolgen.hil.target import connect
 from toolgen.hil.trial import Trial, Workload
 from toolgen.report.page import Timing
+from toolgen.support.errors import ToolgenError
 
 CALLS_ON_A_BOARD = 3  # the first warms the caches
 

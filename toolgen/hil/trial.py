@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from toolgen import quality, samples
+from toolgen.accuracy import quality, samples
 from toolgen.hil.build import Model
-from toolgen.hil.target import Inference, Target
+from toolgen.hil.target import Inference, Session
 
 _PROGRESS_SECONDS = 10
 
@@ -49,7 +49,7 @@ class Trial:
     inferences: list[Inference]
 
     @classmethod
-    def run(cls, target: Target, workload: Workload) -> "Trial":
+    def run(cls, target: Session, workload: Workload) -> "Trial":
         inferences, last_word = [], time.monotonic()
         for index in range(workload.count):
             inferences.append(target.infer(workload.model, *workload.call(index)))

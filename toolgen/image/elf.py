@@ -10,7 +10,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from toolgen.board import Board
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 CHECKED_PARTS = ("weights", "kernels", "text")  # in the order in which the runner sends their checksums
 _UNSTAMPED = b"<build id here.>"

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from toolgen import ir, pte
-from toolgen.errors import ToolgenError
 from toolgen.image.render import render
+from toolgen.support.errors import ToolgenError
 
 MAX_MODELS = 32  # the runner reports its verdicts as the bits of a word
 NEAR_COUNT = 64

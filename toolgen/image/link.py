@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from toolgen.board import Board
-from toolgen.errors import ToolgenError
-from toolgen.files import write_atomically
 from toolgen.image import placement
 from toolgen.image.elf import Elf
 from toolgen.image.options import LinkOptions, binary_paths
 from toolgen.image.placement import PARTS, ZEROED, Place, Places
 from toolgen.image.render import render
 from toolgen.image.toolchain import HOT_SUFFIX, Toolchain, gnu_tool, run_tool
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import write_atomically
 
 RUNNER_STACK_BYTES = 512  # its own frames, and one interrupt's
 _IN_RAM = (*ZEROED, "data")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolgen.board import Board, Memory
-from toolgen.errors import ToolgenError
-from toolgen.values import suggest
+from toolgen.support.errors import ToolgenError
+from toolgen.support.values import suggest
 
 # An earlier part has the first claim on a fast memory.
 PARTS = ("text", "stack", "arena", "bss", "data", "kernels", "weights")

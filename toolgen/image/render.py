@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from toolgen.templating import templates_beside
+from toolgen.support.templating import templates_beside
 
 _TEMPLATES = templates_beside(__file__)
 

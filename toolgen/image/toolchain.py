@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolgen.board import Cpu
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 TOOLCHAINS = ("gcc", "clang")
 COMMON_FLAGS = ("-g", "-ffunction-sections", "-fdata-sections")

@@ -33,4 +33,4 @@ class Footprint:
     rows: RowAccess | None = None
     whole: bool = True  # can make all its output in one call
     # In such a call the output may overlap these inputs, if it starts at least so many bytes lower.
-    leads: dict[int, int] = field(default_factory=dict)
+    overlaps: dict[int, int] = field(default_factory=dict)

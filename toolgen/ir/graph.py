@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from toolgen.ir.ops import Dequantize, Op, Quantize, Reshape
 from toolgen.ir.port import Port
-from toolgen.ir.tensor import FLOAT32, Array, Form, Quant, Tensor
+from toolgen.ir.tensor import FLOAT32, Array, Quant, Tensor, TensorType
 
 FLOAT_TOLERANCE = 3  # quantisation steps, for a model with float operators
 
@@ -72,7 +72,7 @@ class Graph:
     def add(self, op: Op, *inputs: Tensor, origin: Origin = UNKNOWN, quant: Quant | None = None) -> Tensor:
         """Append a node, checked by its shape rule, and return its first output."""
         forms = op.result(*inputs)
-        outputs = tuple(Tensor(*form) for form in ([forms] if isinstance(forms, Form) else forms))
+        outputs = tuple(Tensor(*form) for form in ([forms] if isinstance(forms, TensorType) else forms))
         outputs[0].quant = quant or (inputs[0].quant if op.moves_only else None)
         self.nodes.append(Node(op, inputs, outputs, origin))
         return outputs[0]

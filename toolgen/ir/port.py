@@ -37,7 +37,7 @@ class Port:
 
     def random(self, rng: np.random.Generator) -> Array:
         """A valid input in stored form."""
-        shape, dtype = self.tensor.form
+        shape, dtype = self.tensor.type
         if dtype == FLOAT32:
             return np.asarray(rng.uniform(-1, 1, shape), dtype)
         if dtype == BOOL or self.limit:

@@ -16,7 +16,7 @@ def evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
     results = node.op.compute(*operands)
     arrays = [np.asarray(array, order="C") for array in (results if isinstance(results, list) else [results])]
     for tensor, array in zip(node.outputs, arrays, strict=True):
-        assert (array.shape, array.dtype) == tensor.form, f"{node.op.name}: its shape rule and reference disagree"
+        assert (array.shape, array.dtype) == tensor.type, f"{node.op.name}: its shape rule and reference disagree"
     return arrays
 
 

@@ -58,7 +58,7 @@ def rewrite(old: Graph, *rules: Rule) -> Graph:
         rewriter.origin = node.origin
         results = (rule(rewriter, node) for rule in rules if len(node.outputs) == 1)
         if new := next(filter(None, results), None):
-            assert new.form == node.output.form, f"a rule changed {node.op.name} from {node.output} to {new}"
+            assert new.type == node.output.type, f"a rule changed {node.op.name} from {node.output} to {new}"
             rewriter.note_scale(new, node.output.quant)
             renamed[node.output] = new
             rewriter.use_counts[new] = rewriter.use_counts.get(new, 1) - 1 + rewriter.use_counts.get(node.output, 0)

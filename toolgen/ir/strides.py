@@ -11,13 +11,13 @@ from toolgen.ir.tensor import Array, Shape
 
 
 @dataclass(frozen=True)
-class Walk:
+class StridedView:
     start: int
     counts: tuple[int, ...]  # outermost first
     strides: tuple[int, ...]
 
     @classmethod
-    def through(cls, indices: Array) -> Walk | None:
+    def through(cls, indices: Array) -> StridedView | None:
         """The walk with the fewest loops that visits these positions in order, if there is one."""
         rest = indices.ravel()
         counts: list[int] = []

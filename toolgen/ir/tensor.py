@@ -50,7 +50,7 @@ class Quant:
         return np.asarray((stored.astype(INT32) - self.zero_point).astype(FLOAT32) * np.float32(self.scale))
 
 
-class Form(NamedTuple):
+class TensorType(NamedTuple):
     """What a shape rule returns."""
 
     shape: Shape
@@ -83,8 +83,8 @@ class Tensor:
         return self.size * self.dtype.itemsize
 
     @property
-    def form(self) -> Form:
-        return Form(self.shape, self.dtype)
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

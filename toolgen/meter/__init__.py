@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolgen.errors import ToolgenError
 from toolgen.meter import pipeline, trace
+from toolgen.support.errors import ToolgenError
 
 PROGRAMS = (trace.DISASSEMBLER, pipeline.SCHEDULER, trace.HOST_COMPILER, trace.EMULATOR)
 HOW_TO_GET = "On Debian and Ubuntu: sudo apt-get install llvm-19 gcc qemu-system-arm"

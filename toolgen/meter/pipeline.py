@@ -4,7 +4,7 @@ import re
 import subprocess
 from collections.abc import Iterable
 
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 Stretch = tuple[str, ...]  # disassembled instructions
 

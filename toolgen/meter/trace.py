@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from toolgen.device.process import started
-from toolgen.errors import ToolgenError
 from toolgen.image.toolchain import run_tool
 from toolgen.meter.pipeline import LOOP_END, Stretch
+from toolgen.support.errors import ToolgenError
 
 DISASSEMBLER, HOST_COMPILER, EMULATOR = "llvm-objdump-19", "gcc", "qemu-system-arm"
 STEP_MARK = "toolgen_profile_mark"

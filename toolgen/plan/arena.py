@@ -19,7 +19,7 @@ class Buffer:
     size: int
     first: int  # step; -1 for an input
     last: int
-    leads: dict[Buffer, int] = field(default_factory=dict)  # it may overlap these if it starts so much lower
+    overlaps: dict[Buffer, int] = field(default_factory=dict)  # it may overlap these if it starts so much lower
     offset: int = 0
 
 
@@ -42,7 +42,7 @@ def _gaps(buffer: Buffer, others: list[Buffer], offsets: Offsets, top: int) -> I
     """The ranges of offsets up to `top` that are open to the buffer, ends included, lowest first."""
 
     def distance(lower: Buffer, upper: Buffer) -> int:
-        return aligned(min(lower.leads.get(upper, lower.size), lower.size))
+        return aligned(min(lower.overlaps.get(upper, lower.size), lower.size))
 
     placed = ((other, offsets[other]) for other in others if other in offsets)
     start = 0
@@ -68,7 +68,7 @@ def _from_the_top(neighbours: dict[Buffer, list[Buffer]], capacity: int, use_bot
         top = capacity - aligned(buffer.size)
         if not (gaps := list(_gaps(buffer, neighbours[buffer], offsets, top))):
             return None
-        goes_low = use_both_ends and gaps[-1][1] < top and not buffer.leads
+        goes_low = use_both_ends and gaps[-1][1] < top and not buffer.overlaps
         offsets[buffer] = gaps[0][0] if goes_low else gaps[-1][1]
     return offsets
 
@@ -82,7 +82,7 @@ def allocate(buffers: Sequence[Buffer]) -> int:
     neighbours = _neighbours(buffers)
     best = _largest_first(neighbours)
     capacity = aligned(max((buffer.size for buffer in buffers), default=0))
-    while capacity < _extent(best) and any(buffer.leads for buffer in buffers):
+    while capacity < _extent(best) and any(buffer.overlaps for buffer in buffers):
         best = _from_the_top(neighbours, capacity, False) or _from_the_top(neighbours, capacity, True) or best
         capacity = aligned(int(capacity * GROWTH) + 1)
     for buffer, offset in best.items():

@@ -34,7 +34,7 @@ def choose_steps(nodes: list[Node], footprints: Mapping[Node, Footprint], views:
     def peak(step: Step, start: int, end: int) -> int:
         size = step.output.nbytes
         dying: list[tuple[Tensor, int]] = [
-            item for item in step.leads.items() if live.last.get(item[0], end + 1) <= end
+            item for item in step.overlaps.items() if live.last.get(item[0], end + 1) <= end
         ]
         shared = max((min(size - max(lead, 0), root.nbytes) for root, lead in dying), default=0)
         inner = sum(rows * row_bytes(tensor) for tensor, rows in step.rings.items())

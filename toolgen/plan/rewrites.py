@@ -9,7 +9,7 @@ import numpy as np
 from toolgen.ir import Array, Graph, Node, Origin, Tensor, ops
 from toolgen.ir.decompose import transposed_as_conv, turn_line
 from toolgen.ir.rewrite import Rewriter, fold_constants, rewrite
-from toolgen.ir.strides import Walk, broadcast_strides
+from toolgen.ir.strides import StridedView, broadcast_strides
 from toolgen.ir.tensor import INT8
 from toolgen.plan.views import Views
 
@@ -55,11 +55,11 @@ def _collapse_rearrangements(rewriter: Rewriter, node: Node) -> Tensor | None:
         return None
     x, y = node.inputs[0], node.output
     source, positions = _source(rewriter, x)
-    walk = Walk.through(op.compute(positions))
+    walk = StridedView.through(op.compute(positions))
     earlier = rewriter.made_by(x, ops.Copy)
     repeats_work = earlier and not earlier[0].walk.contiguous and not rewriter.used_once(x) and y.size >= x.size
     if walk is None or (repeats_work and not walk.contiguous):
-        source, walk = x, Walk.through(op.compute(np.arange(x.size).reshape(x.shape)))
+        source, walk = x, StridedView.through(op.compute(np.arange(x.size).reshape(x.shape)))
     assert walk, "one rearrangement is always a walk"
     return source if walk.contiguous and source.shape == y.shape else rewriter.add(ops.Copy(walk, y.shape), source)
 
@@ -101,7 +101,7 @@ def _expand_into_broadcast(rewriter: Rewriter, node: Node) -> Tensor | None:
             walk, source = found[0].walk, found[1].inputs[0]
             shape = tuple(count if stride else 1 for count, stride in zip(walk.counts, walk.strides, strict=True))
             if 0 in walk.strides and walk.strides == broadcast_strides(shape, walk.counts):
-                small = rewriter.add(ops.Copy(Walk(walk.start, (int(np.prod(shape)),), (1,)), shape), source)
+                small = rewriter.add(ops.Copy(StridedView(walk.start, (int(np.prod(shape)),), (1,)), shape), source)
                 other = rewriter.reshape(node.inputs[1 - side], walk.counts)
                 operands = (other, small) if side else (small, other)
                 return rewriter.reshape(rewriter.add(node.op, *operands), node.output.shape)
@@ -144,7 +144,9 @@ def _with_results_in_arena(graph: Graph) -> Graph:
         root = views.root(tensor)
         if root.data is None and root not in states:
             return tensor
-        return graph.add(ops.Copy(Walk(0, (tensor.size,), (1,)), tensor.shape, True), tensor, origin=Origin("result"))
+        return graph.add(
+            ops.Copy(StridedView(0, (tensor.size,), (1,)), tensor.shape, True), tensor, origin=Origin("result")
+        )
 
     graph.outputs = [replace(port, tensor=in_arena(port.tensor)) for port in graph.outputs]
     graph.states = [replace(state, update=in_arena(state.update)) for state in graph.states]

@@ -15,7 +15,7 @@ class Step:
     nodes: tuple[Node, ...]
     turns: list[int] = field(default_factory=list)  # which node makes its next row; empty for one whole call
     rings: dict[Tensor, int] = field(default_factory=dict)  # how many rows are kept of each inner tensor
-    leads: dict[Tensor, int] = field(default_factory=dict)  # as in Footprint, for the last node's output
+    overlaps: dict[Tensor, int] = field(default_factory=dict)  # as in Footprint, for the last node's output
 
     @property
     def output(self) -> Tensor:
@@ -26,7 +26,7 @@ def make_step(nodes: Sequence[Node], footprints: Mapping[Node, Footprint], views
     """None if these nodes cannot be interleaved. Nothing else may read the outputs of any but the last."""
     accesses = [access for node in nodes if (access := footprints[node].rows)]
     if len(nodes) == 1 and footprints[nodes[0]].whole:
-        return Step(tuple(nodes), leads=_whole_leads(nodes[0], footprints[nodes[0]], views))
+        return Step(tuple(nodes), overlaps=_whole_overlaps(nodes[0], footprints[nodes[0]], views))
     if len(accesses) < len(nodes):
         return None
     makers = {node.output: position for position, node in enumerate(nodes)}
@@ -55,27 +55,27 @@ def make_step(nodes: Sequence[Node], footprints: Mapping[Node, Footprint], views
 
     for _ in accesses[-1].reads:
         make_row(len(nodes) - 1)
-    leads = _row_leads(step, accesses, made, views)
-    step.leads = {root: lead for root, lead in leads.items() if root not in unsliceable and root not in makers}
+    overlaps = _row_overlaps(step, accesses, made, views)
+    step.overlaps = {root: lead for root, lead in overlaps.items() if root not in unsliceable and root not in makers}
     return step
 
 
-def _whole_leads(node: Node, footprint: Footprint, views: Views) -> dict[Tensor, int]:
-    leads: dict[Tensor, int] = {}
+def _whole_overlaps(node: Node, footprint: Footprint, views: Views) -> dict[Tensor, int]:
+    overlaps: dict[Tensor, int] = {}
     for index, tensor in enumerate(node.inputs):
         root, offset = views.home(tensor)
-        lead = footprint.leads[index] - offset if index in footprint.leads else node.output.nbytes
-        leads[root] = max(leads.get(root, lead), lead)
-    return leads
+        lead = footprint.overlaps[index] - offset if index in footprint.overlaps else node.output.nbytes
+        overlaps[root] = max(overlaps.get(root, lead), lead)
+    return overlaps
 
 
-def _row_leads(step: Step, accesses: list[RowAccess], made: list[int], views: Views) -> dict[Tensor, int]:
+def _row_overlaps(step: Step, accesses: list[RowAccess], made: list[int], views: Views) -> dict[Tensor, int]:
     """Walk the turns backwards: no output row may reach the lowest byte that is still to be read."""
     sources = [
         [(*views.home(node.inputs[index]), row_bytes(node.inputs[index])) for index in access.inputs]
         for node, access in zip(step.nodes, accesses, strict=True)
     ]
-    leads = {root: -root.nbytes for operands in sources for root, _, _ in operands}
+    overlaps = {root: -root.nbytes for operands in sources for root, _, _ in operands}
     lowest: dict[Tensor, int] = {}
     last, output_row = len(step.nodes) - 1, row_bytes(step.output)
     for position in reversed(step.turns):
@@ -86,5 +86,5 @@ def _row_leads(step: Step, accesses: list[RowAccess], made: list[int], views: Vi
                 lowest[root] = min(lowest.get(root, root.nbytes), offset + rows.start * size)
         if position == last:
             for root, start in later.items():
-                leads[root] = max(leads[root], (made[position] + 1) * output_row - start)
-    return leads
+                overlaps[root] = max(overlaps[root], (made[position] + 1) * output_row - start)
+    return overlaps

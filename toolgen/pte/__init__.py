@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from toolgen.errors import ToolgenError
 from toolgen.ir import Graph
 from toolgen.pte.decode import MAX_FILE_BYTES, decode
 from toolgen.pte.encode import encode
 from toolgen.pte.program import Refusal
 from toolgen.pte.reader import to_graph
 from toolgen.pte.writer import to_program
+from toolgen.support.errors import ToolgenError
 
 
 def write(graph: Graph) -> bytes:

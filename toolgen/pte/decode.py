@@ -12,7 +12,7 @@ from toolgen.ir import Origin, Quant
 from toolgen.ir.tensor import MAX_ELEMENTS
 from toolgen.pte import program as pte
 from toolgen.pte.flatbuffer import Buffer, Table
-from toolgen.pte.program import Call, Program, Refusal, Tag, Value, damaged
+from toolgen.pte.program import Call, Program, Refusal, Spec, Tag, damaged
 
 MAX_FILE_BYTES = 256 << 20
 MAX_INSTRUCTIONS = 50_000
@@ -65,7 +65,7 @@ class _Decoder:
         for call, quant in zip(calls, self._scales(), strict=False):
             call.quant = quant
         inputs, outputs = ([self._value(index) for index in plan.vector(slot, "i")] for slot in (3, 4))
-        if not outputs or not all(isinstance(value, Value) for value in inputs + outputs):
+        if not outputs or not all(isinstance(value, Spec) for value in inputs + outputs):
             raise Refusal("the model's inputs and outputs must all be tensors")
         return Program(inputs, outputs, calls)
 
@@ -141,7 +141,7 @@ class _Decoder:
                 return self._tensor(body)
         raise damaged(f"value {index} has the unknown type {tag}")
 
-    def _tensor(self, table: Table) -> Value:
+    def _tensor(self, table: Table) -> Spec:
         sizes, dim_order, code = table.vector(2, "i"), table.vector(3, "B"), table.scalar(0, "b")
         if table.scalar(8, "b"):
             raise Refusal("the model has dynamic shapes. Export it without dynamic_shapes.")
@@ -154,7 +154,7 @@ class _Decoder:
         extra = table.table(9)
         if extra and extra.scalar(2, "b"):
             raise Refusal("the weights are in a separate .ptd file. Export without external_constants.")
-        value = Value(pte.SCALAR_TYPES[code], sizes, dim_order)
+        value = Spec(pte.SCALAR_TYPES[code], sizes, dim_order)
         if place := table.table(6):
             value.address = place.scalar(0, "I"), place.scalar(1, "I") | place.scalar(2, "I") << 32
         if index := table.scalar(5, "I"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from toolgen.pte import program as pte
 from toolgen.pte.flatbuffer import Builder
-from toolgen.pte.program import Call, Program, Tag, Value
+from toolgen.pte.program import Call, Program, Spec, Tag
 
 HEADER_BYTES, SEGMENT_ALIGNMENT, CONSTANT_ALIGNMENT = 32, 128, 16
 
@@ -37,7 +37,7 @@ class _Encoder:
         self.builder = Builder()
         self.constants, self.initial_values = _Store(), _Store()
         self._values: list[int] = []
-        self._indices: dict[Value, int] = {}
+        self._indices: dict[Spec, int] = {}
         self._operators: dict[str, int] = {}
 
     def plan(self, program: Program) -> int:
@@ -63,11 +63,11 @@ class _Encoder:
         return build.table(build.vector("o", [frame]))
 
     def _value(self, value: Any) -> int:
-        if isinstance(value, Value) and value in self._indices:
+        if isinstance(value, Spec) and value in self._indices:
             return self._indices[value]
         tag, body = self._body(value)
         self._values.append(self.builder.table(("B", tag), ("o", body)))
-        if isinstance(value, Value):
+        if isinstance(value, Spec):
             self._indices[value] = len(self._values) - 1
         return len(self._values) - 1
 
@@ -80,9 +80,9 @@ class _Encoder:
                 return Tag.BOOL, build.table(("?", value))
             case float():
                 return Tag.DOUBLE, build.table(("d", value))
-            case Value():
+            case Spec():
                 return Tag.TENSOR, self._tensor(value)
-            case [Value(), *_]:
+            case [Spec(), *_]:
                 return Tag.TENSOR_LIST, build.table(build.vector("i", [self._value(item) for item in value]))
             case [float(), *_]:
                 return Tag.DOUBLE_LIST, build.table(build.vector("d", value))
@@ -90,7 +90,7 @@ class _Encoder:
                 return Tag.INT_LIST, build.table(build.vector("q", [self._value(int(item)) for item in value]))
         return Tag.INT, build.table(("q", int(value)))
 
-    def _tensor(self, value: Value) -> int:
+    def _tensor(self, value: Spec) -> int:
         build, place, index = self.builder, None, 0
         if value.address:
             place = "o", build.table(("I", value.address[0]), ("I", value.address[1]))

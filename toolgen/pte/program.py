@@ -30,7 +30,7 @@ def damaged(cause: object) -> Refusal:
 
 
 @dataclass(eq=False)
-class Value:
+class Spec:
     """A tensor as ExecuTorch sees it. Views are separate values at one address."""
 
     dtype: np.dtype[Any]
@@ -58,7 +58,7 @@ class Call:
 
 @dataclass
 class Program:
-    inputs: list[Value] = field(default_factory=list)
-    outputs: list[Value] = field(default_factory=list)
+    inputs: list[Spec] = field(default_factory=list)
+    outputs: list[Spec] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     arena_bytes: int = 0

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolgen import quality, samples
+from toolgen.accuracy import quality, samples
 from toolgen.board import Board, bundled_boards, load
-from toolgen.files import read_json, write_json
 from toolgen.image.link import link, write_flashable
 from toolgen.image.options import LinkOptions
 from toolgen.image.toolchain import Toolchain
 from toolgen.report import manifest, summary
+from toolgen.support.files import read_json, write_json
 
 VERSION = 1
 

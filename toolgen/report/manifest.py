@@ -10,10 +10,10 @@ from typing import Any
 import toolgen
 from toolgen.board import Board
 from toolgen.codegen.options import file_names
-from toolgen.export import installed_packages
-from toolgen.files import code_digest, digest, read_json
+from toolgen.export.process import installed_packages
 from toolgen.image.options import LinkOptions
 from toolgen.image.toolchain import Toolchain
+from toolgen.support.files import code_digest, digest, read_json
 
 VERSION = 1
 _PACKAGES = ("torch", "torchao", "numpy", "flatbuffers", "jinja2", "scons")

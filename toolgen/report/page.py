@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolgen.files import read_json, write_atomically
-from toolgen.templating import templates_beside
+from toolgen.support.files import read_json, write_atomically
+from toolgen.support.templating import templates_beside
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from toolgen.files import shown
+from toolgen.support.files import shown
 
 MAX_WARNINGS = 10
 MAX_PORTS = 3

@@ -17,8 +17,8 @@ from SCons.Action import Action
 from SCons.Environment import Base as Environment
 from SCons.Errors import UserError
 
-from toolgen.errors import ToolgenError
-from toolgen.files import digest_of
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import digest_of
 
 # SCons only notes a signal, and lets the running action finish. This pipe lets an action notice it too.
 _signalled, _notify = os.pipe()

@@ -10,9 +10,9 @@ import SCons.SConsign
 from SCons.Environment import Base as Environment
 from SCons.Script import GetOption
 
-from toolgen.errors import ToolgenError
-from toolgen.files import write_atomically
-from toolgen.lock import locked
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import write_atomically
+from toolgen.support.lock import locked
 
 from .settings import board_of, option
 

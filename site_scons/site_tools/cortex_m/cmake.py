@@ -5,8 +5,8 @@ from typing import Any
 from SCons.Environment import Base as Environment
 
 from toolgen.codegen import cmake
-from toolgen.errors import ToolgenError
-from toolgen.files import code_digest, shown
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import code_digest, shown
 
 from .actions import file_node, method, path_of, step
 from .model_sources import Model, models_in
@@ -30,7 +30,7 @@ def _folder(env: Environment, model: Model) -> Any:
         cmake.write_folder(folder, model.name, copies, model.library)
         print(f"wrote {shown(folder)}: add_subdirectory it, and link toolgen::{model.name}")
 
-    built = step(env, targets, sources, code_digest("codegen", "templating.py"), work, "generate")
+    built = step(env, targets, sources, code_digest("codegen", "support"), work, "generate")
     env.Clean(built, env.fs.Dir(str(folder / cmake.LIBRARY)))
     return env.NoCache(built)
 

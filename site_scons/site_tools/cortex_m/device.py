@@ -10,8 +10,8 @@ from SCons.Environment import Base as Environment
 from SCons.Script import COMMAND_LINE_TARGETS
 
 from toolgen.device.options import Connection, FlashOptions
-from toolgen.errors import ToolgenError
-from toolgen.files import read_json
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_json
 
 from . import build_folder
 from .actions import method, path_of, task

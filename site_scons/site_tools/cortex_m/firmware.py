@@ -7,9 +7,9 @@ from typing import Any
 from SCons.Environment import Base as Environment
 from SCons.Subst import SUBST_CMD
 
-from toolgen.errors import ToolgenError
-from toolgen.files import code_digest, write_json
 from toolgen.image.options import LinkOptions, binary_paths
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import code_digest, write_json
 
 from .actions import file_node, method, path_of, step
 from .build_folder import board_folder
@@ -80,7 +80,7 @@ def _image(env: Environment, elf: Path, models: list[Model], own: list[Any], qui
     results += [elf.with_suffix(suffix) for suffix in (".hex", ".bin", ".map", ".ld")]
     inputs = [*fixed, *runner, *application, *(node for model in models for node in _inputs(model).values() if node)]
     layout = repr([(m.name, m.usable, m.holds, m.loaded, m.writable) for m in board.memories.values()])
-    settings = [layout, asdict(link_options), code_digest("image", "report", "board", "quality.py", "templating.py")]
+    settings = [layout, asdict(link_options), code_digest("image", "report", "board", "accuracy", "support")]
     built = step(env, results, [*inputs, file_node(env, board.file)], settings, work, "link")
     env.Depends(built, _libraries(env))
     env.NoCache(built)

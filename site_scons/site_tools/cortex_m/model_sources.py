@@ -8,7 +8,7 @@ from typing import Any
 from SCons.Environment import Base as Environment
 
 from toolgen.codegen.options import Options, file_names
-from toolgen.files import code_digest, write_atomically
+from toolgen.support.files import code_digest, write_atomically
 
 from .actions import method, path_of, step
 from .build_folder import board_folder
@@ -47,7 +47,7 @@ def _one(env: Environment, node: Any) -> Any:
         for file, text in codegen.generate(Path(node.path), name, chosen).items():
             write_atomically(folder / file, text)
 
-    code = code_digest("codegen", "kernels", "plan", "pte", "ir", "templating.py")
+    code = code_digest("codegen", "backends", "asm", "plan", "pte", "ir", "support")
     settings = [repr(replace(chosen, cmsis_nn=None)), repr(library and library.version), code]
     targets = [folder / file for file in file_names(name)]
     built = step(env, targets, [node], settings, work, "generate")
@@ -63,7 +63,7 @@ def _codegen_options(env: Environment) -> tuple[Options, Any]:
     kernels = kernels or ("cmsis-nn" if tree else "helium" if board.cpu.isa == "mve" else "portable")
     library = None
     if kernels == "cmsis-nn":
-        from toolgen.kernels.cmsis_nn.library import find
+        from toolgen.backends.cmsis_nn.library import find
 
         library = find(tree, option(env, "cmsis_core"), board.cpu.isa)
     rest = options(env, "strict", "weights_section", "kernels_section")

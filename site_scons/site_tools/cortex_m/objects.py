@@ -7,9 +7,9 @@ from typing import Any
 
 from SCons.Environment import Base as Environment
 
-from toolgen.files import code_digest, digest_of, write_atomically
 from toolgen.image import runtime
 from toolgen.image.toolchain import HOT_SUFFIX, MODEL_FLAGS, RUNTIME_FLAGS
+from toolgen.support.files import code_digest, digest_of, write_atomically
 
 from .actions import file_node, path_of, step
 from .model_sources import Model
@@ -58,7 +58,7 @@ class Objects:
 
             write_atomically(table, runner_models(ptes, table.parent))
 
-        settings = [[model.name for model in self._models], code_digest("image", "pte", "ir", "templating.py")]
+        settings = [[model.name for model in self._models], code_digest("image", "pte", "ir", "support")]
         step(self._env, [table], [model.pte for model in self._models], settings, write_table, "generate")
         includes = self._includes + self._folders([runtime.RUNNER_DIR])
         return self._compile("runner", [*runtime.runner_sources(), table], RUNTIME_FLAGS, includes)

@@ -1,14 +1,17 @@
 """Pte: a model source (.py, .pt2 or .pte) to build/models/<name>.pte."""
 
 import shutil
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from SCons.Environment import Base as Environment
 
-from toolgen import export, export_cache
 from toolgen.codegen.options import c_name
-from toolgen.errors import ToolgenError
+from toolgen.export import cache as export_cache
+from toolgen.export import process
+from toolgen.export.options import ExportOptions
+from toolgen.support.errors import ToolgenError
 
 from .actions import file_node, method, path_of, step
 from .build_folder import build_folder
@@ -55,9 +58,9 @@ def _one(env: Environment, node: Any) -> Any:
 
 
 def _copy(env: Environment, node: Any, target: Path) -> Any:
-    samples = export.products(path_of(node))[1]
+    samples = process.products(path_of(node))[1]
     sources = [node, file_node(env, samples)] if samples.is_file() else [node]
-    targets = list(export.products(target)[: len(sources)])
+    targets = list(process.products(target)[: len(sources)])
 
     floors = options(env, "min_accuracy", "min_sqnr")
     has_floors = any(floor is not None for floor in floors.values())
@@ -65,8 +68,8 @@ def _copy(env: Environment, node: Any, target: Path) -> Any:
         raise ToolgenError(f"{node}: min_accuracy= and min_sqnr= need {samples.name}, from its export, beside it")
 
     def copy() -> None:
-        from toolgen import quality
-        from toolgen.samples import read
+        from toolgen.accuracy import quality
+        from toolgen.accuracy.samples import read
 
         if has_floors:
             quality.check_floors(path_of(node), read(samples).accuracy, **floors)
@@ -80,8 +83,7 @@ def _copy(env: Environment, node: Any, target: Path) -> Any:
 
 def _export(env: Environment, node: Any, target: Path) -> Any:
     source = path_of(node)
-    names = ("calibration", "calibration_data", "keep_float", "min_accuracy", "min_sqnr")
-    chosen = export.ExportOptions(**options(env, *names))
+    chosen = ExportOptions(**options(env, *(field.name for field in fields(ExportOptions))))
 
     def progress(text: str) -> None:
         print(f"  {target.stem}: {text}", flush=True)
@@ -91,13 +93,13 @@ def _export(env: Environment, node: Any, target: Path) -> Any:
         if cache.is_enabled():
             export_cache.export(Path(cache.path), source, target, chosen, progress, store=not cache.is_readonly())
         else:
-            export.export(source, target, chosen, progress)
+            process.export(source, target, chosen, progress)
 
-    products = export.products(target)
-    built = step(env, list(products), [node], export.recipe(source, chosen), work, "export")
+    products = process.products(target)
+    built = step(env, list(products), [node], process.recipe(source, chosen), work, "export")
     # What an export reads is known only afterwards. As scanned dependencies, those files would cause a second
     # export, and would be missing from the cache key of a fresh clone.
-    if not export.reads_unchanged(products[2], source, Path(env.Dir("#").abspath)):
+    if not process.reads_unchanged(products[2], source, Path(env.Dir("#").abspath)):
         env.AlwaysBuild(built)
     return built
 

@@ -5,7 +5,7 @@ from typing import Any
 from SCons.Environment import Base as Environment
 
 from toolgen import board as boards
-from toolgen.files import shown
+from toolgen.support.files import shown
 
 from .actions import file_node, method, path_of, task
 from .device import connection_of

@@ -14,10 +14,10 @@ from SCons.Script import ARGUMENTS, Help
 
 from toolgen import board as boards
 from toolgen.codegen.options import KERNEL_SETS
-from toolgen.errors import ToolgenError
-from toolgen.export import CALIBRATIONS
+from toolgen.export.options import CALIBRATIONS, PRECISIONS
 from toolgen.image.toolchain import TOOLCHAINS
-from toolgen.values import Parser, one_of, parse_range, parse_size, suggest
+from toolgen.support.errors import ToolgenError
+from toolgen.support.values import Parser, one_of, parse_range, parse_size, suggest
 
 from .actions import method
 
@@ -83,11 +83,14 @@ OPTIONS = {
     "cache_dir": Option(_path, "an SCons CacheDir, to share exports and objects between clones"),
     "toolchain": Option(one_of(*TOOLCHAINS), "gcc or clang", "gcc"),
     "calibration": Option(one_of(*CALIBRATIONS), "minmax or histogram", "minmax"),
-    "calibration_data": Option(_path, "an .npz of inputs, for a .pt2"),
-    "keep_float": Option(_list(str), "layers to keep in float, with commas", ()),
+    "calibration_data": Option(_path, "an .npz or .npy of inputs, for a model that brings no samples"),
+    "precision": Option(one_of(*PRECISIONS), "auto widens what int8 would spoil; int8 or int16 throughout", "auto"),
+    "keep_int16": Option(_list(str), "layers, inputs and outputs to keep in 16 bits, with commas", ()),
+    "keep_float": Option(_list(str), "likewise in float", ()),
     "min_accuracy": Option(_share, "fail below this top-1 accuracy, such as 97%"),
     "min_sqnr": Option(_number, "fail below this signal-to-noise ratio, in dB"),
     "strict": Option(_flag, "fail if any layer runs in float", False),
+    "dump_ir": Option(_flag, "write the graph after each phase, beside the generated sources", False),
     "profile": Option(_flag, "time each layer", False),
     "arena_in": Option(str, "the memory for the arena; default: the fastest that holds it"),
     "weights_in": Option(str, "likewise for the weights"),

@@ -8,8 +8,8 @@ from toolgen.device.claim import claimed
 from toolgen.device.flash import jlink, mps3, pyocd, setools
 from toolgen.device.flash.steps import Flasher, Job
 from toolgen.device.options import Connection
-from toolgen.errors import ToolgenError
 from toolgen.image.elf import Elf
+from toolgen.support.errors import ToolgenError
 
 FLASHERS: dict[str, Flasher] = {"setools": setools, "jlink": jlink, "pyocd": pyocd, "mps3": mps3}
 

@@ -7,8 +7,8 @@ from pathlib import Path, PureWindowsPath
 
 from toolgen.device.flash.steps import Job, Step, WriteFile
 from toolgen.device.ports import open_serial
-from toolgen.errors import ToolgenError
-from toolgen.files import read_text
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_text
 
 HOW_TO_GET = "mount the board's V2M-MPS3 drive, or name it with flash_tool="
 USUAL_NAME = "V2M-MPS3"

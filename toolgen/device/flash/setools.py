@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolgen.device.flash.steps import Command, Job, Step, WriteFile, find_program
-from toolgen.errors import ToolgenError
+from toolgen.support.errors import ToolgenError
 
 HOW_TO_GET = "download Alif's Security Toolkit (SETOOLS), and name its folder with flash_tool= or SETOOLS_ROOT"
 USUAL_NAME = "SETOOLS_ROOT"

@@ -14,8 +14,8 @@ from typing import Any, Protocol
 from toolgen.board import Board
 from toolgen.device.options import FlashOptions
 from toolgen.device.process import started
-from toolgen.errors import ToolgenError
-from toolgen.files import write_atomically
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import write_atomically
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from toolgen.ir.tensor import INT8, GraphError, Shape, Tensor, require
 class Op:
     """An operator and its parameters, weights included. Its operands are in the node."""
 
-    result: Callable[..., Any]  # the shape rule: Tensors to a Form, or to a list of them
+    result: Callable[..., Any]  # the shape rule: Tensors to a TensorType, or to a list of them
     compute: Callable[..., Any]  # the reference: arrays to an array, or to a list of them
     moves_only: ClassVar[bool] = False  # does no arithmetic, so it serves any type
 

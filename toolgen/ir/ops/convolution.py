@@ -8,7 +8,7 @@ import numpy as np
 
 from toolgen.ir.fixed_point import Requant, wide, wrap
 from toolgen.ir.ops.base import Op, require_type, require_zero_point
-from toolgen.ir.tensor import INT8, INT32, Array, Form, Shape, Tensor, require
+from toolgen.ir.tensor import INT8, INT32, Array, Shape, Tensor, TensorType, require
 from toolgen.ir.window import Pair, Window
 
 
@@ -64,9 +64,9 @@ class Conv(Weighted):
 
     window: Window
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require_type(x)
-        return Form(convolved_shape(x, self.weights, self.window), INT8)
+        return TensorType(convolved_shape(x, self.weights, self.window), INT8)
 
     def compute(self, x: Array) -> Array:
         return self.requant.apply(
@@ -80,11 +80,11 @@ class Linear(Weighted):
 
     weight_zero_point: int = 0
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require_type(x)
         require_zero_point(self.weight_zero_point)
         require(x.shape[-1:] == self.weights.shape[1:], f"weights {list(self.weights.shape)} are not [out, in] for {x}")
-        return Form((*x.shape[:-1], len(self.weights)), INT8)
+        return TensorType((*x.shape[:-1], len(self.weights)), INT8)
 
     def compute(self, x: Array) -> Array:
         weights = self.weights.astype(np.float64) - self.weight_zero_point
@@ -107,11 +107,11 @@ class TransposedConv(Weighted):
         )  # fmt: skip
         return height, width
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require_type(x)
         require(min(self.output_padding) >= 0, "output padding must not be negative")
         convolved_shape(x, self.weights, Window(self.window.kernel, before=self.window.kernel))
-        return Form((x.shape[0], *self.output_size(x.shape), len(self.weights)), INT8)
+        return TensorType((x.shape[0], *self.output_size(x.shape), len(self.weights)), INT8)
 
     def compute(self, x: Array) -> Array:
         window, (height, width) = self.window, self.output_size(x.shape)
@@ -167,15 +167,15 @@ class MatMul(Op):
     def rows(self, left: Shape, right: Shape) -> tuple[Rows, Rows, Rows]:
         return self.placement or (Rows.dense(left), Rows.dense(right), Rows.dense((*left[:2], right[1])))
 
-    def result(self, left: Tensor, right: Tensor) -> Form:
+    def result(self, left: Tensor, right: Tensor) -> TensorType:
         require_type(left, right)
         require_zero_point(self.left_zero_point, self.right_zero_point)
         require(self.requant.multipliers.size == 1, "a matrix product has one multiplier")
         if self.placement:
             output = self.placement[2]
-            return Form((len(output.starts), output.count, output.length), INT8)
+            return TensorType((len(output.starts), output.count, output.length), INT8)
         require(len(left.shape) == len(right.shape) == 3 and left.shape[::2] == right.shape[::2], f"{left} by {right}")
-        return Form((*left.shape[:2], right.shape[1]), INT8)
+        return TensorType((*left.shape[:2], right.shape[1]), INT8)
 
     def compute(self, left: Array, right: Array) -> Array:
         at_left, at_right, at_output = (rows.indices for rows in self.rows(left.shape, right.shape))

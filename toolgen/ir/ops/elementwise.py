@@ -10,7 +10,7 @@ import numpy as np
 
 from toolgen.ir.fixed_point import INT32_MAX, Requant, rescale, split_factor, wide
 from toolgen.ir.ops.base import Op, broadcast, require_type, require_zero_point
-from toolgen.ir.tensor import FLOAT32, INT8, INT16, UINT8, Array, Form, Quant, Tensor, require
+from toolgen.ir.tensor import FLOAT32, INT8, INT16, UINT8, Array, Quant, Tensor, TensorType, require
 
 ADD_HEADROOM = 20  # ExecuTorch's left shift of both addends
 DIVIDE_HEADROOM = 22
@@ -56,9 +56,9 @@ class Add(Op):
         )
         return cls(first, second, Requant(wide(multiplier), wide(0), output.zero_point, low, high))
 
-    def result(self, left: Tensor, right: Tensor) -> Form:
+    def result(self, left: Tensor, right: Tensor) -> TensorType:
         require_type(left, right)
-        return Form(broadcast(left, right), INT8)
+        return TensorType(broadcast(left, right), INT8)
 
     def compute(self, left: Array, right: Array) -> Array:
         return self.requant.apply(self.left.widen(left) + self.right.widen(right))
@@ -70,17 +70,17 @@ class Mul(Op):
     right_zero_point: int
     requant: Requant
 
-    def result(self, left: Tensor, right: Tensor) -> Form:
+    def result(self, left: Tensor, right: Tensor) -> TensorType:
         require_type(left, right)
         require_zero_point(self.left_zero_point, self.right_zero_point)
-        return Form(broadcast(left, right), INT8)
+        return TensorType(broadcast(left, right), INT8)
 
     def compute(self, left: Array, right: Array) -> Array:
         return self.requant.apply((wide(left) - self.left_zero_point) * (wide(right) - self.right_zero_point))
 
 
 @dataclass(frozen=True, eq=False)
-class Divide(Op):
+class ReciprocalDiv(Op):
     """The left operand times the right one's tabulated reciprocal. A zero divisor counts as half a step."""
 
     left: Quant
@@ -97,17 +97,17 @@ class Divide(Op):
         factor = self.left.scale / (self.right.scale * self.output.scale)
         return Requant.of(min(factor, 1 << 16) / (1 << DIVIDE_HEADROOM), self.output.zero_point)
 
-    def result(self, left: Tensor, right: Tensor) -> Form:
+    def result(self, left: Tensor, right: Tensor) -> TensorType:
         require_type(left, right)
         require_zero_point(self.left.zero_point, self.right.zero_point, self.output.zero_point)
-        return Form(broadcast(left, right), INT8)
+        return TensorType(broadcast(left, right), INT8)
 
     def compute(self, left: Array, right: Array) -> Array:
         return self.requant.apply((wide(left) - self.left.zero_point) * self.reciprocals[wide(right) + 128])
 
 
 @dataclass(frozen=True, eq=False)
-class Quotient(Op):
+class FloatDiv(Op):
     """ExecuTorch's quantized_div: a float32 division, which IEEE 754 makes the same on every machine."""
 
     left_zero_point: int
@@ -115,12 +115,12 @@ class Quotient(Op):
     zero_point: int
     factor: float
 
-    def result(self, left: Tensor, right: Tensor) -> Form:
+    def result(self, left: Tensor, right: Tensor) -> TensorType:
         require(left.dtype == right.dtype and left.dtype in (INT8, INT16), "the operands are not both int8 or int16")
         zero_points = (self.left_zero_point, self.right_zero_point, self.zero_point)
         require(all(abs(value) <= 1 << 15 for value in zero_points), "a zero point is out of range")
         require(abs(self.factor) < 1e30, "the scale is out of range")
-        return Form(broadcast(left, right), left.dtype)
+        return TensorType(broadcast(left, right), left.dtype)
 
     def compute(self, left: Array, right: Array) -> Array:
         a, b = (
@@ -139,10 +139,10 @@ class Table(Op):
 
     entries: Array
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(x.dtype in (INT8, UINT8), f"the operand is {x.dtype}, not int8")
         require(self.entries.shape == (256,) and self.entries.dtype == INT8, "the table is not 256 int8 values")
-        return Form(x.shape, INT8)
+        return TensorType(x.shape, INT8)
 
     def compute(self, x: Array) -> Array:
         return np.asarray(self.entries[wide(x) - np.iinfo(x.dtype).min])
@@ -160,9 +160,9 @@ class Rescale(Op):
     def factor(self) -> tuple[int, int]:
         return split_factor(min(self.source.scale / self.target.scale, (1 << 14) - 1))
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require({x.dtype, self.dtype} <= {INT8, INT16}, "only int8 and int16 can be rescaled")
-        return Form(x.shape, self.dtype)
+        return TensorType(x.shape, self.dtype)
 
     def compute(self, x: Array) -> Array:
         limits = np.iinfo(self.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from toolgen.ir.ops.base import Op, require_type
 from toolgen.ir.ops.convolution import convolve, convolved_shape
-from toolgen.ir.tensor import FLOAT32, INT8, INT16, UINT8, Array, Form, Quant, Tensor, require
+from toolgen.ir.tensor import FLOAT32, INT8, INT16, UINT8, Array, Quant, Tensor, TensorType, require
 from toolgen.ir.window import Window
 
 
@@ -18,10 +18,10 @@ class Quantize(Op):
     quant: Quant
     dtype: np.dtype[Any] = INT8
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require_type(x, dtype=FLOAT32)
         require(self.dtype in (INT8, INT16), f"cannot quantise to {self.dtype}")
-        return Form(x.shape, self.dtype)
+        return TensorType(x.shape, self.dtype)
 
     def compute(self, x: Array) -> Array:
         return self.quant.quantize(x, self.dtype)
@@ -31,9 +31,9 @@ class Quantize(Op):
 class Dequantize(Op):
     quant: Quant
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(x.dtype in (INT8, UINT8, INT16), f"cannot dequantise {x.dtype}")
-        return Form(x.shape, FLOAT32)
+        return TensorType(x.shape, FLOAT32)
 
     def compute(self, x: Array) -> Array:
         return self.quant.dequantize(x)
@@ -47,11 +47,11 @@ class FloatConv(Op):
     bias: Array
     window: Window
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require_type(x, dtype=FLOAT32)
         require(self.weights.dtype == self.bias.dtype == FLOAT32, "the weights are not float32")
         require(self.bias.shape == self.weights.shape[:1], "the bias does not fit")
-        return Form(convolved_shape(x, self.weights, self.window), FLOAT32)
+        return TensorType(convolved_shape(x, self.weights, self.window), FLOAT32)
 
     def compute(self, x: Array) -> Array:
         return np.asarray(convolve(x, self.weights, self.window) + self.bias, FLOAT32)
@@ -63,10 +63,10 @@ class FloatConv(Op):
 class FloatMatMul(Op):
     """[B, M, K] by [B, K, N] gives [B, M, N]."""
 
-    def result(self, left: Tensor, right: Tensor) -> Form:
+    def result(self, left: Tensor, right: Tensor) -> TensorType:
         require_type(left, right, dtype=FLOAT32)
         require(len(left.shape) == len(right.shape) == 3 and left.shape[::2] == right.shape[:2], f"{left} by {right}")
-        return Form((*left.shape[:2], right.shape[2]), FLOAT32)
+        return TensorType((*left.shape[:2], right.shape[2]), FLOAT32)
 
     def compute(self, left: Array, right: Array) -> Array:
         return np.asarray(left.astype(np.float64) @ right, FLOAT32)
@@ -78,9 +78,9 @@ class FloatMatMul(Op):
 class FloatSoftmax(Op):
     """Over the last axis."""
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(x.dtype == FLOAT32 and x.shape, f"the operand is {x}")
-        return x.form
+        return x.type
 
     def compute(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -97,11 +97,11 @@ class FloatNorm(Op):
     epsilon: float
     centred: bool
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require_type(x, dtype=FLOAT32)
         require(self.gamma.dtype == self.beta.dtype == FLOAT32, "the parameters are not float32")
         require(self.gamma.shape == self.beta.shape == x.shape[-1:], f"the parameters do not fit {x}")
-        return x.form
+        return x.type
 
     def compute(self, x: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from toolgen.ir.ops.base import Op, broadcast
-from toolgen.ir.strides import Walk
-from toolgen.ir.tensor import INT32, INT64, Array, Form, Shape, Tensor, require
+from toolgen.ir.strides import StridedView
+from toolgen.ir.tensor import INT32, INT64, Array, Shape, Tensor, TensorType, require
 
 
 class Rearrangement(Op):
@@ -22,9 +22,9 @@ class Rearrangement(Op):
 class Reshape(Rearrangement):
     shape: Shape
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(math.prod(self.shape) == x.size, f"{x} cannot be viewed as {list(self.shape)}")
-        return Form(self.shape, x.dtype)
+        return TensorType(self.shape, x.dtype)
 
     def compute(self, x: Array) -> Array:
         return x.reshape(self.shape)
@@ -34,9 +34,9 @@ class Reshape(Rearrangement):
 class Transpose(Rearrangement):
     order: tuple[int, ...]
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(sorted(self.order) == list(range(len(x.shape))), f"{list(self.order)} is no order for the axes of {x}")
-        return Form(tuple(x.shape[axis] for axis in self.order), x.dtype)
+        return TensorType(tuple(x.shape[axis] for axis in self.order), x.dtype)
 
     def compute(self, x: Array) -> Array:
         return x.transpose(self.order)
@@ -49,11 +49,11 @@ class Slice(Rearrangement):
     stop: int
     step: int = 1
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(0 <= self.axis < len(x.shape), f"{x} has no axis {self.axis}")
         require(0 <= self.start < self.stop <= x.shape[self.axis] and self.step > 0, f"the slice lies outside {x}")
         extent = len(range(self.start, self.stop, self.step))
-        return Form((*x.shape[: self.axis], extent, *x.shape[self.axis + 1 :]), x.dtype)
+        return TensorType((*x.shape[: self.axis], extent, *x.shape[self.axis + 1 :]), x.dtype)
 
     def compute(self, x: Array) -> Array:
         return x.take(range(self.start, self.stop, self.step), self.axis)
@@ -63,9 +63,9 @@ class Slice(Rearrangement):
 class Expand(Rearrangement):
     shape: Shape
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(broadcast(x, Tensor(self.shape, x.dtype)) == self.shape, f"{x} cannot expand to {list(self.shape)}")
-        return Form(self.shape, x.dtype)
+        return TensorType(self.shape, x.dtype)
 
     def compute(self, x: Array) -> Array:
         return np.broadcast_to(x, self.shape)
@@ -75,12 +75,12 @@ class Expand(Rearrangement):
 class Copy(Rearrangement):
     """A chain of rearrangements as one walk over the input. Only the planner makes these."""
 
-    walk: Walk
+    walk: StridedView
     shape: Shape
     forced: bool = False  # made even where a view would do
 
-    def result(self, x: Tensor) -> Form:
-        return Form(self.shape, x.dtype)
+    def result(self, x: Tensor) -> TensorType:
+        return TensorType(self.shape, x.dtype)
 
     def compute(self, x: Array) -> Array:
         return x.ravel()[self.walk.indices].reshape(self.shape)
@@ -91,12 +91,12 @@ class Concat(Op):
     axis: int
     moves_only = True
 
-    def result(self, *parts: Tensor) -> Form:
+    def result(self, *parts: Tensor) -> TensorType:
         require(parts and all(0 <= self.axis < len(part.shape) for part in parts), f"a part has no axis {self.axis}")
         rests = {(part.shape[: self.axis], part.shape[self.axis + 1 :], part.dtype) for part in parts}
         require(len(rests) == 1, f"the parts {list(parts)} do not fit together")
         outer, inner, dtype = rests.pop()
-        return Form((*outer, sum(part.shape[self.axis] for part in parts), *inner), dtype)
+        return TensorType((*outer, sum(part.shape[self.axis] for part in parts), *inner), dtype)
 
     def compute(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
@@ -109,12 +109,12 @@ class Pad(Op):
     value: float  # as stored
     moves_only = True
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(len(self.before) == len(self.after) == len(x.shape) > 0, f"the padding does not fit {x}")
         require(min(*self.before, *self.after) >= 0, "padding must not be negative")
         if x.dtype.kind in "iu":
             require(np.iinfo(x.dtype).min <= self.value <= np.iinfo(x.dtype).max, f"{self.value} is no {x.dtype}")
-        return Form(tuple(map(sum, zip(self.before, x.shape, self.after, strict=True))), x.dtype)
+        return TensorType(tuple(map(sum, zip(self.before, x.shape, self.after, strict=True))), x.dtype)
 
     def compute(self, x: Array) -> Array:
         return np.pad(x, list(zip(self.before, self.after, strict=True)), constant_values=self.value)
@@ -127,10 +127,10 @@ class Gather(Op):
     axis: int
     moves_only = True
 
-    def result(self, table: Tensor, indices: Tensor) -> Form:
+    def result(self, table: Tensor, indices: Tensor) -> TensorType:
         require(0 <= self.axis < len(table.shape), f"{table} has no axis {self.axis}")
         require(indices.dtype in (INT32, INT64), f"the indices are {indices.dtype}")
-        return Form((*table.shape[: self.axis], *indices.shape, *table.shape[self.axis + 1 :]), table.dtype)
+        return TensorType((*table.shape[: self.axis], *indices.shape, *table.shape[self.axis + 1 :]), table.dtype)
 
     def compute(self, table: Array, indices: Array) -> Array:
         return np.asarray(table.take(indices, self.axis, mode="clip"))

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolgen.ir.fixed_point import INT32_MAX, high_product, shift_right, wide, wrap
 from toolgen.ir.ops.base import Op, require_type, require_zero_point
-from toolgen.ir.tensor import INT8, INT32, Array, Form, Quant, Tensor, require
+from toolgen.ir.tensor import INT8, INT32, Array, Quant, Tensor, TensorType, require
 
 SUM_HEADROOM = 12
 NORMALISED_BITS = 22
@@ -70,12 +70,12 @@ class Softmax(Op):
         values = _exponential(high_product(wrap(differences << self.shift), self.multiplier))
         return np.where(differences >= self.diff_min, values, 0).astype(INT32)
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require_type(x)
         require(0 <= self.multiplier <= INT32_MAX and 0 <= self.shift <= 31, "the input factor is out of range")
         require(-(1 << 31) <= max(self.diff_min, -255) << self.shift <= 0, "diff_min does not fit the shift")
         require(x.shape and 8 <= self.bits <= 20, "softmax needs an axis, and 8 to 20 bits")
-        return Form(x.shape, INT8)
+        return TensorType(x.shape, INT8)
 
     def compute(self, x: Array) -> Array:
         exponentials = wide(self.exponentials)[x.max(-1, keepdims=True) - wide(x)]
@@ -128,13 +128,13 @@ class Norm(Op):
         offsets = (self.beta.astype(np.float64) / self.output.scale + self.output.zero_point + 0.5) * (1 << AFFINE_BITS)
         return np.asarray(np.clip(np.rint(offsets), -(1 << 29), 1 << 29), INT32)
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require_type(x)
         require_zero_point(self.input.zero_point, self.output.zero_point)
         require(self.gamma.shape == self.beta.shape == x.shape[-1:], f"the parameters do not fit {x}")
         require(np.isfinite([self.gamma, self.beta]).all() and 0 <= self.epsilon < 1e30, "a parameter is not finite")
         require(self.gamma.size <= MAX_NORM_LENGTH, f"a row has more than {MAX_NORM_LENGTH} elements")
-        return Form(x.shape, INT8)
+        return TensorType(x.shape, INT8)
 
     def compute(self, x: Array) -> Array:
         values = wide(x) - (0 if self.centred else self.input.zero_point)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from toolgen.ir.ops.base import Op, broadcast, require_type
-from toolgen.ir.tensor import BOOL, FLOAT32, INT64, Array, Form, Tensor, require
+from toolgen.ir.tensor import BOOL, FLOAT32, INT64, Array, Tensor, TensorType, require
 
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 
@@ -50,12 +50,12 @@ class Function(Op):
     def name(self) -> str:
         return self.function
 
-    def result(self, *operands: Tensor) -> Form:
+    def result(self, *operands: Tensor) -> TensorType:
         require(self.function in FUNCTIONS and len(operands) == arity(self.function), "the operands do not fit")
         dtype = FLOAT32 if self.function in FLOAT_FUNCTIONS else operands[-1].dtype
         require_type(*operands[self.function == "where" :], dtype=dtype)
         require(dtype != BOOL or self.function in ("where", *PREDICATES), "there is no arithmetic on bool")
-        return Form(broadcast(*operands), BOOL if self.function in PREDICATES else dtype)
+        return TensorType(broadcast(*operands), BOOL if self.function in PREDICATES else dtype)
 
     def compute(self, *operands: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -66,8 +66,8 @@ class Function(Op):
 class Cast(Op):
     dtype: np.dtype[Any]
 
-    def result(self, x: Tensor) -> Form:
-        return Form(x.shape, self.dtype)
+    def result(self, x: Tensor) -> TensorType:
+        return TensorType(x.shape, self.dtype)
 
     def compute(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -85,12 +85,12 @@ class Reduce(Op):
     def name(self) -> str:
         return self.function
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(self.function in REDUCTIONS and 0 <= self.axis < len(x.shape), f"{x} has no axis {self.axis}")
         if self.function in ("sum", "prod", "cumsum", "mean"):
             require(x.dtype == FLOAT32 or (x.dtype == INT64 and self.function != "mean"), f"the operand is {x.dtype}")
         dtype = {"any": BOOL, "argmax": INT64, "argmin": INT64}.get(self.function, x.dtype)
-        return Form(
+        return TensorType(
             x.shape if self.function == "cumsum" else (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]), dtype
         )
 

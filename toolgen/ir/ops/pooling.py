@@ -9,7 +9,7 @@ import numpy as np
 
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.ops.base import Op
-from toolgen.ir.tensor import FLOAT32, INT8, Array, Form, Tensor, require
+from toolgen.ir.tensor import FLOAT32, INT8, Array, Tensor, TensorType, require
 from toolgen.ir.window import Pair, Window
 
 BLEND_BITS = 11
@@ -23,7 +23,7 @@ class Pool(Op):
     low: int = -128
     high: int = 127
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         window = self.window
         require(x.dtype in (INT8, FLOAT32), f"the operand is {x.dtype}")
         require(-128 <= self.low <= self.high <= 127, "the range does not fit int8")
@@ -32,7 +32,7 @@ class Pool(Op):
         for axis in (0, 1):
             last = (size[axis] - 1) * window.stride[axis] - window.before[axis]
             require(window.before[axis] < window.kernel[axis] and last < x.shape[1 + axis], "a window is all padding")
-        return Form((x.shape[0], *size, x.shape[3]), x.dtype)
+        return TensorType((x.shape[0], *size, x.shape[3]), x.dtype)
 
 
 class MaxPool(Pool):
@@ -73,9 +73,9 @@ class Bilinear(Op):
         first = np.floor(source)
         return wide([first, np.minimum(first + 1, extent - 1), np.rint((source - first) * (1 << BLEND_BITS))]).T
 
-    def result(self, x: Tensor) -> Form:
+    def result(self, x: Tensor) -> TensorType:
         require(len(x.shape) == 4 and x.dtype in (INT8, FLOAT32), f"{x} cannot be resized")
-        return Form((x.shape[0], *self.size, x.shape[3]), x.dtype)
+        return TensorType((x.shape[0], *self.size, x.shape[3]), x.dtype)
 
     def compute(self, x: Array) -> Array:
         blended = x.astype(np.float64)

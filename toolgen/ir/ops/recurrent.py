@@ -8,7 +8,7 @@ import numpy as np
 
 from toolgen.ir.fixed_point import INT32_MAX, Requant, rescale, wide, wrap
 from toolgen.ir.ops.base import Op, require_type, require_zero_point
-from toolgen.ir.tensor import INT8, INT16, INT32, Array, Form, Tensor, require
+from toolgen.ir.tensor import INT8, INT16, INT32, Array, Tensor, TensorType, require
 
 GATE_BITS = 12  # fraction bits of a gate before its activation
 GATE_LIMIT = 1 << 28
@@ -84,7 +84,7 @@ class Recurrent(Op):
     def name(self) -> str:
         return self.cell
 
-    def result(self, x: Tensor, *state: Tensor) -> list[Form]:
+    def result(self, x: Tensor, *state: Tensor) -> list[TensorType]:
         require(self.cell in GATES and len(state) == GATES[self.cell] - 2, "the state does not fit the cell")
         require_type(x)
         require_type(*state, dtype=INT16)
@@ -96,7 +96,7 @@ class Recurrent(Op):
         )
         require(rows == GATES[self.cell] * hidden, "the weights do not fit the cell")
         require(all(part.shape == (x.shape[1], hidden) for part in state), f"the state does not fit {x}")
-        return [Form((*x.shape[:2], hidden), INT8), *(part.form for part in state)]
+        return [TensorType((*x.shape[:2], hidden), INT8), *(part.type for part in state)]
 
     def compute(self, x: Array, *initial: Array) -> list[Array]:
         state, step = [wide(part) for part in initial], self._lstm if self.cell == "lstm" else self._gru

@@ -127,7 +127,7 @@ def _integer_twin(op: ops.Op, inputs: list[Quant], output: Quant) -> ops.Op | No
         case ops.FloatSoftmax() if output.zero_point == -128 and bits in range(8, 21):
             return ops.Softmax.of(inputs[0].scale, int(bits))
         case ops.Function(function="div"):
-            return ops.Divide(inputs[0], inputs[1], output)
+            return ops.ReciprocalDiv(inputs[0], inputs[1], output)
         case ops.AvgPool() | ops.MaxPool() | ops.Bilinear() if inputs[0] == output:
             return op
     return None

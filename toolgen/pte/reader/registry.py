@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from toolgen.ir import GraphError
 from toolgen.pte.program import Call, Refusal
-from toolgen.pte.reader.memory import Memory
+from toolgen.pte.reader.graph_reader import GraphReader
 
 Reader = TypeVar("Reader", bound=Callable[..., None])
 READERS: dict[str, list[Callable[..., None]]] = {}  # several where releases differ in the arguments
@@ -25,8 +25,8 @@ def reads(*operators: str) -> Callable[[Reader], Reader]:
 
 
 @cache
-def _signature(reader: Callable[..., None]) -> list[Any]:
-    return [hint for name, hint in get_type_hints(reader).items() if name not in ("memory", "return")]
+def _signature(function: Callable[..., None]) -> list[Any]:
+    return [hint for name, hint in get_type_hints(function).items() if name not in ("reader", "return")]
 
 
 def _fits(value: object, hint: Any) -> bool:
@@ -37,15 +37,15 @@ def _fits(value: object, hint: Any) -> bool:
     return isinstance(value, int | float if hint is float else hint)
 
 
-def read_call(memory: Memory, call: Call) -> None:
+def read_call(reader: GraphReader, call: Call) -> None:
     is_primitive = call.operator.startswith("executorch_prim::")
     arguments = call.arguments if is_primitive else call.arguments[:-1]  # the return value only repeats the outputs
-    memory.call = call
+    reader.call = call
     try:
-        for reader in READERS[call.operator]:
-            signature = _signature(reader)
+        for function in READERS[call.operator]:
+            signature = _signature(function)
             if len(arguments) == len(signature) and all(map(_fits, arguments, signature)):
-                return reader(memory, *arguments)
+                return function(reader, *arguments)
         raise GraphError("its arguments do not fit its signature")
     except (ValueError, IndexError, OverflowError, ZeroDivisionError) as error:  # NumPy's too, on absurd sizes
         raise Refusal(

@@ -34,7 +34,7 @@ def transpose(op: ops.Transpose, emit: Emitter, x: Tensor, y: Tensor) -> None:
 def pad(op: ops.Pad, emit: Emitter, x: Tensor, y: Tensor) -> None:
     if _suits_cortex_m(y):
         before, after = ((0,) * (4 - len(x.shape)) + amounts for amounts in (op.before, op.after))
-        emit.call("cortex_m::pad.out", emit.picture(x), before, after, int(op.value), emit.picture(y))
+        emit.call("cortex_m::pad.out", emit.nhwc(x), before, after, int(op.value), emit.nhwc(y))
     else:
         amounts = [amount for both in zip(op.before[::-1], op.after[::-1], strict=True) for amount in both]
         emit.call("aten::constant_pad_nd.out", x, amounts, float(op.value) if x.dtype == FLOAT32 else int(op.value), y)
@@ -108,15 +108,15 @@ def float_pool(op: ops.AvgPool | ops.MaxPool, emit: Emitter, x: Tensor, y: Tenso
 @write.register
 def bilinear(op: ops.Bilinear, emit: Emitter, x: Tensor, y: Tensor) -> None:
     size, factors = (None, [float(factor) for factor in op.factors]) if op.factors else (op.size, None)
-    emit.call("aten::upsample_bilinear2d.vec_out", emit.picture(x), size, op.align_corners, factors, emit.picture(y))
+    emit.call("aten::upsample_bilinear2d.vec_out", emit.nhwc(x), size, op.align_corners, factors, emit.nhwc(y))
 
 
 @write.register
 def conv(op: ops.FloatConv, emit: Emitter, x: Tensor, y: Tensor) -> None:
     window, groups = op.window, x.shape[3] // op.weights.shape[3]
-    parameters = emit.picture(Tensor.constant(op.weights)), emit.constant(op.bias)
+    parameters = emit.nhwc(Tensor.constant(op.weights)), emit.constant(op.bias)
     geometry = window.stride, window.before, window.dilation, False, (0, 0), groups
-    emit.call("aten::convolution.out", emit.picture(x), *parameters, *geometry, emit.picture(y))
+    emit.call("aten::convolution.out", emit.nhwc(x), *parameters, *geometry, emit.nhwc(y))
 
 
 @write.register

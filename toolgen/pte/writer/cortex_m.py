@@ -49,7 +49,7 @@ def conv(op: ops.Conv, emit: Emitter, x: Tensor, y: Tensor) -> None:
         scratch = 0 if pointwise else _general_scratch(taps * channels)  # all of them, even with groups
         name, leading = "conv2d", (emit.constant(op.weights), *shared)  # type: ignore[assignment]
     arguments = *leading, *_per_channel(emit, op), emit.scratch(scratch)
-    emit.call(f"cortex_m::quantized_{name}.out", emit.picture(x), *arguments, emit.picture(y))
+    emit.call(f"cortex_m::quantized_{name}.out", emit.nhwc(x), *arguments, emit.nhwc(y))
 
 
 @write.register
@@ -63,7 +63,7 @@ def transposed_conv(op: ops.TransposedConv, emit: Emitter, x: Tensor, y: Tensor)
     geometry = window.stride, window.before, op.output_padding, window.dilation
     arguments = emit.constant(op.weights), emit.constant(op.bias), *geometry, *_per_channel(emit, op)
     operator = "cortex_m::quantized_transpose_conv2d.out"
-    emit.call(operator, emit.picture(x), *arguments, *map(emit.scratch, scratch), emit.picture(y))
+    emit.call(operator, emit.nhwc(x), *arguments, *map(emit.scratch, scratch), emit.nhwc(y))
 
 
 @write.register
@@ -87,16 +87,16 @@ def matmul(op: ops.MatMul, emit: Emitter, a: Tensor, b: Tensor, y: Tensor) -> No
 @write.register
 def add(op: ops.Add, emit: Emitter, a: Tensor, b: Tensor, y: Tensor) -> None:
     left, right = (
-        (emit.picture(x), side.zero_point, side.multiplier, side.shift) for x, side in ((a, op.left), (b, op.right))
+        (emit.nhwc(x), side.zero_point, side.multiplier, side.shift) for x, side in ((a, op.left), (b, op.right))
     )
     output = *_per_tensor(op.requant), op.requant.low, op.requant.high
-    emit.call("cortex_m::quantized_add.out", *left, *right, *output, emit.picture(y))
+    emit.call("cortex_m::quantized_add.out", *left, *right, *output, emit.nhwc(y))
 
 
 @write.register
 def mul(op: ops.Mul, emit: Emitter, a: Tensor, b: Tensor, y: Tensor) -> None:
-    operands = emit.picture(a), op.left_zero_point, emit.picture(b), op.right_zero_point
-    emit.call("cortex_m::quantized_mul.out", *operands, *_per_tensor(op.requant), emit.picture(y))
+    operands = emit.nhwc(a), op.left_zero_point, emit.nhwc(b), op.right_zero_point
+    emit.call("cortex_m::quantized_mul.out", *operands, *_per_tensor(op.requant), emit.nhwc(y))
 
 
 @write.register(ops.AvgPool)
@@ -109,7 +109,7 @@ def pool(op: ops.AvgPool | ops.MaxPool, emit: Emitter, x: Tensor, y: Tensor) -> 
         rest: tuple[object, ...] = (1, 1), False, zero_point, zero_point, op.low, op.high
     else:
         rest = *_per_tensor(Requant.of(x.quant.scale if x.quant else 1, zero_point)), emit.scratch(0)
-    emit.call(f"cortex_m::quantized_{op.name}2d.out", emit.picture(x), *geometry, *rest, emit.picture(y))
+    emit.call(f"cortex_m::quantized_{op.name}2d.out", emit.nhwc(x), *geometry, *rest, emit.nhwc(y))
 
 
 @write.register

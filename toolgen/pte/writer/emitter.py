@@ -10,7 +10,7 @@ import numpy as np
 
 from toolgen.ir import Array, Graph, Node, Port, Tensor, ops
 from toolgen.ir.tensor import UINT8
-from toolgen.pte.program import NHWC, Call, Program, Value
+from toolgen.pte.program import NHWC, Call, Program, Spec
 
 ALIGNMENT = 16
 MEMORY_ID = 1
@@ -27,39 +27,39 @@ class Emitter:
         self.node = Node(ops.Op(), (), ())
         self._graph, self._program = graph, Program()
         self._roots: dict[Tensor, Tensor] = {}  # for views
-        self._owners: dict[Value, Tensor] = {}
-        self._values: dict[tuple[Tensor, tuple[int, ...], tuple[int, ...]], Value] = {}
+        self._owners: dict[Spec, Tensor] = {}
+        self._values: dict[tuple[Tensor, tuple[int, ...], tuple[int, ...]], Spec] = {}
         self._orders: dict[Tensor, tuple[int, ...]] = {port.tensor: port.axis_order for port in graph.inputs}
         self._orders |= {port.tensor: port.axis_order for port in graph.outputs}
 
     def alias(self, view: Tensor, of: Tensor) -> None:
         self._roots[view] = self._roots.get(of, of)
 
-    def view(self, tensor: Tensor, shape: Sequence[int] | None = None, order: Sequence[int] | None = None) -> Value:
+    def view(self, tensor: Tensor, shape: Sequence[int] | None = None, order: Sequence[int] | None = None) -> Spec:
         """The tensor's bytes under a stored shape, whose axes are PyTorch's in `order`."""
         root, stored = self._roots.get(tensor, tensor), tuple(tensor.shape if shape is None else shape)
         dim_order = tuple(range(len(stored)) if order is None else order)
         if (key := (root, stored, dim_order)) not in self._values:
             sizes = tuple(stored[position] for position in np.argsort(dim_order))
-            value = self._values[key] = Value(root.dtype, sizes, dim_order)
+            value = self._values[key] = Spec(root.dtype, sizes, dim_order)
             if root.data is None:
                 self._owners[value] = root
             else:
                 value.data = root.data.tobytes()
         return self._values[key]
 
-    def picture(self, tensor: Tensor) -> Value:
+    def nhwc(self, tensor: Tensor) -> Spec:
         """Channels-last, if it is of rank 4."""
         return self.view(tensor, order=NHWC if len(tensor.shape) == 4 else None)
 
     def port_order(self, *tensors: Tensor) -> tuple[int, ...] | None:
         return next((self._orders[tensor] for tensor in tensors if tensor in self._orders), None)
 
-    def constant(self, data: Array) -> Value:
+    def constant(self, data: Array) -> Spec:
         return self.view(Tensor.constant(data))
 
-    def scratch(self, size: int) -> Value:
-        value = Value(UINT8, (size,), (0,))
+    def scratch(self, size: int) -> Spec:
+        value = Spec(UINT8, (size,), (0,))
         self._owners[value] = Tensor((max(size, 1),), UINT8)
         return value
 
@@ -81,7 +81,7 @@ class Emitter:
         self._allocate()
         return program
 
-    def _port(self, port: Port) -> Value:
+    def _port(self, port: Port) -> Spec:
         return self.view(port.tensor, order=port.axis_order)
 
     def _lifetimes(self) -> dict[Tensor, tuple[int, int]]:
@@ -111,8 +111,8 @@ class Emitter:
             value.address = MEMORY_ID, offsets.get(owner, 0)
 
 
-def _values_in(argument: Any) -> Iterator[Value]:
-    if isinstance(argument, Value):
+def _values_in(argument: Any) -> Iterator[Spec]:
+    if isinstance(argument, Spec):
         yield argument
     elif isinstance(argument, list):
         for item in argument:

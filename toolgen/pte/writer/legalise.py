@@ -122,7 +122,7 @@ def _through_float(rewriter: Rewriter, node: Node) -> Tensor | None:
             return between(ops.FloatNorm(op.gamma, op.beta, op.epsilon, op.centred), [op.input], op.output)
         case ops.Softmax() if op.bits != 8 or x.shape[-1] > MAX_STOCK_SOFTMAX:
             return between(ops.FloatSoftmax(), [Quant(op.input_scale, 0)], op.output)
-        case ops.Divide():
+        case ops.ReciprocalDiv():
             return between(ops.Function("div"), [op.left, op.right], op.output)
         case ops.Rescale():
             return rewriter.add(ops.Quantize(op.target, op.dtype), rewriter.add(ops.Dequantize(op.source), x))

@@ -1,0 +1,106 @@
+"""What a template writes into."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+
+from toolgen.asm.instruction import Instruction, Item, Loop
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A register, and a byte offset from where it pointed on entry. Widening loads and narrowing stores need r0-r7."""
+
+    register: str
+    offset: int = 0
+
+    def __add__(self, offset: int) -> Pointer:
+        return Pointer(self.register, self.offset + offset)
+
+
+class Code:
+    """Offsets inside a loop are those of its first turn."""
+
+    def __init__(self, vectors: int = 8) -> None:
+        self.items: list[Item] = []
+        self.vectors = vectors  # q0-q3 need not be saved
+        self._open = self.items
+        self._numbers = count()
+        self._scalars: dict[int, str] = {}
+
+    def vector(self) -> str:
+        return f"%q{next(self._numbers)}"
+
+    def scalar(self) -> str:
+        return f"%r{next(self._numbers)}"
+
+    def accumulator(self) -> str:
+        """Dot products accumulate only in even registers."""
+        return f"%e{next(self._numbers)}"
+
+    def __call__(self, text: str, *, predicated: bool = False, access: Pointer | None = None) -> None:
+        """`access` is where the pointer in the instruction's brackets must point."""
+        if predicated:
+            text = "vpst\n" + re.sub(r"^(\w+)", r"\1t", text)
+        self._open.append(Instruction(text, (access.register, access.offset) if access else None))
+
+    def new(self, mnemonic: str, operands: str) -> str:
+        """An instruction whose result is a new vector."""
+        self(f"{mnemonic} {(result := self.vector())}, {operands}")
+        return result
+
+    def load(self, mnemonic: str, source: Pointer, into: str | None = None, *, predicated: bool = False) -> str:
+        into = into or (self.vector() if mnemonic[0] == "v" else self.scalar())
+        self(f"{mnemonic} {into}, [{source.register}]", predicated=predicated, access=source)
+        return into
+
+    def store(self, mnemonic: str, value: str, target: Pointer, *, predicated: bool = False) -> None:
+        self(f"{mnemonic} {value}, [{target.register}]", predicated=predicated, access=target)
+
+    def number(self, value: int) -> str:
+        """A scalar register that holds the value from the routine's start."""
+        if value not in self._scalars:
+            self._scalars[value] = self.scalar()
+            self.items[:0] = set_register(self._scalars[value], value)
+        return self._scalars[value]
+
+    def temporary(self, value: int) -> str:
+        """A scalar register that holds the value from here."""
+        self._open += set_register(register := self.scalar(), value)
+        return register
+
+    def first_lanes(self, lanes: int, bits: int) -> None:
+        """Limit the predicated instructions that follow to so many lanes."""
+        self(f"vctp.{bits} {self.temporary(lanes)}")
+
+    @contextmanager
+    def loop(self, turns: int, advance: Mapping[Pointer, int]) -> Iterator[None]:
+        outer, loop = self._open, Loop(turns, {pointer.register: step for pointer, step in advance.items()})
+        self._open = loop.body
+        yield
+        self._open = outer
+        outer += [loop] if turns > 1 else loop.body if turns else []
+
+    def sweep(
+        self, length: int, lanes: int, sizes: Mapping[Pointer, int], body: Callable[[int, bool], None], unroll: int = 2
+    ) -> None:
+        """Call body(first element, partial) for each vector of a run. `sizes` are each pointer's bytes an element."""
+        turns = length // (lanes * unroll)
+        with self.loop(turns, {pointer: size * lanes * unroll for pointer, size in sizes.items()}):
+            for index in range(unroll if turns else 0):
+                body(index * lanes, False)
+        for start in range(turns * lanes * unroll, length, lanes):
+            if partial := length - start < lanes:
+                self.first_lanes(length - start, 128 // lanes)
+            body(start, partial)
+
+
+def set_register(register: str, value: int) -> list[Item]:
+    if -256 <= value < 0:
+        return [Instruction(f"mvn {register}, #{~value}")]
+    high, low = divmod(value % (1 << 32), 1 << 16)
+    return [Instruction(f"movw {register}, #{low}"), *([Instruction(f"movt {register}, #{high}")] if high else [])]

@@ -1,0 +1,60 @@
+"""Give each named value a register. The one longest unused is taken, which leaves the scheduler most freedom."""
+
+from __future__ import annotations
+
+import re
+
+from toolgen.asm.instruction import REGISTER, Item, Loop, flatten
+
+VALUE = re.compile(r"%[qre]\d+")
+LONGEST_HARDWARE_LOOP = 900  # instructions; `le` reaches back 4 KB
+
+
+class OutOfRegisters(Exception):
+    """The template keeps more values alive than the core can hold."""
+
+
+def _lifetimes(items: list[Item], spans: dict[str, list[int]], time: int) -> int:
+    for item in items:
+        if isinstance(item, Loop):
+            start, time = time, _lifetimes(item.body, spans, time + 1) + 1
+            for span in spans.values():
+                if span[0] < start < span[1]:  # needed again on the next turn
+                    span[1] = time - 1
+            if any(isinstance(inner, Loop) for inner in item.body) or len(item.body) > LONGEST_HARDWARE_LOOP:
+                item.counter = f"%r{1_000_000 + start}"
+                spans[item.counter] = [start, time - 1]
+        else:
+            for name in REGISTER.findall(item.text):
+                spans.setdefault(name, [time if name[0] == "%" else -1, time])[1] = time
+            time += 1
+    return time
+
+
+def assign_registers(items: list[Item], vectors: int) -> set[str]:
+    """Rewrite the instructions, and return the registers used. One that a template names is its own until last used."""
+    spans: dict[str, list[int]] = {}
+    _lifetimes(items, spans, 0)
+    even = [f"r{number}" for number in (0, 2, 12, 4, 6, 8, 10)]
+    pools = {"q": [f"q{number}" for number in range(vectors)], "e": even}
+    pools["r"] = [f"r{number}" for number in (1, 3, 5, 7, 9, 11)] + even[::-1]
+    busy_until = {name: span[1] for name, span in spans.items() if name[0] != "%"}
+    chosen = {}
+    for name, (start, end) in sorted(spans.items(), key=lambda item: item[1][0]):
+        if name[0] == "%":
+            free = [register for register in pools[name[1]] if busy_until.get(register, -1) < start]
+            if not free:
+                raise OutOfRegisters
+            chosen[name] = free[0] if name[1] == "r" else min(free, key=lambda register: busy_until.get(register, -1))
+            busy_until[chosen[name]] = end
+    for instruction in flatten(items):
+        instruction.text = VALUE.sub(lambda match: chosen[match[0]], instruction.text)
+    _rename_counters(items, chosen)
+    return set(busy_until)
+
+
+def _rename_counters(items: list[Item], chosen: dict[str, str]) -> None:
+    for item in items:
+        if isinstance(item, Loop):
+            item.counter = chosen.get(item.counter, item.counter)
+            _rename_counters(item.body, chosen)

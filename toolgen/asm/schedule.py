@@ -1,0 +1,85 @@
+"""Order a straight block for the Cortex-M55.
+
+One instruction issues a cycle, in order. A vector instruction holds its pipe for two, so neighbours must use different
+pipes. Loads and stores through different pointers may pass each other: a template never reads back what it stores.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from toolgen.asm.instruction import Instruction
+
+LOOKAHEAD = 40
+
+
+def _dependencies(block: list[Instruction]) -> list[dict[int, int]]:
+    """For each instruction, those that must come first, and by how many cycles."""
+    writers: dict[str, int] = {}
+    readers: dict[str, list[int]] = {}
+    needs = []
+    for index, instruction in enumerate(block):
+        after = {earlier: 1 for name in instruction.writes for earlier in readers.get(name, ())}
+        after |= {writers[name]: 1 for name in instruction.writes if name in writers}
+        after |= {writers[name]: block[writers[name]].traits.latency for name in instruction.reads if name in writers}
+        needs.append(after)
+        for name in instruction.reads:
+            readers.setdefault(name, []).append(index)
+        for name in instruction.writes:
+            writers[name], readers[name] = index, []
+    return needs
+
+
+def _list_schedule(block: list[Instruction], needs: list[dict[int, int]], ranks: list[float]) -> tuple[list[int], int]:
+    """Always issue what can start soonest; among equals, what ranks first."""
+    followers: list[list[int]] = [[] for _ in block]
+    for index, after in enumerate(needs):
+        for earlier in after:
+            followers[earlier].append(index)
+    waiting, earliest = [len(after) for after in needs], [0] * len(block)
+    ready = [index for index, count in enumerate(waiting) if not count]
+    free: dict[str, int] = {}
+    order: list[int] = []
+    now = finished = 0
+
+    def start(index: int) -> int:
+        traits = block[index].traits
+        in_order = finished - traits.latency if block[index].writes else 0  # results are written back in order
+        return max(now, earliest[index], in_order, *(free.get(pipe, 0) for pipe, _ in traits.pipes))
+
+    while ready:
+        horizon = min(ready) + LOOKAHEAD
+        now, _, index = min((start(index), ranks[index], index) for index in ready if index < horizon)
+        ready.remove(index)
+        order.append(index)
+        traits = block[index].traits
+        free |= {pipe: now + cycles for pipe, cycles in traits.pipes}
+        finished = max(finished, now + traits.latency)
+        for follower in followers[index]:
+            earliest[follower] = max(earliest[follower], now + needs[follower][index])
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                ready.append(follower)
+        now += traits.slots
+    return order, max(now, finished - 1)
+
+
+def schedule(block: list[Instruction]) -> tuple[list[Instruction], int]:
+    """The better of two orders, as written and longest chain first, with its cycles."""
+    needs = _dependencies(block)
+    chain = [0.0] * len(block)
+    for index in reversed(range(len(block))):
+        for earlier, cycles in needs[index].items():
+            chain[earlier] = min(chain[earlier], chain[index] - max(cycles, 2))
+    as_written = [float(index) for index in range(len(block))]
+    order, cycles = min(
+        (_list_schedule(block, needs, ranks) for ranks in (as_written, chain)), key=lambda pair: pair[1]
+    )
+    return [block[index] for index in order], cycles
+
+
+def lower_bound(block: list[Instruction]) -> int:
+    loads = Counter({"issue": sum(instruction.traits.slots for instruction in block)})
+    for instruction in block:
+        loads.update(dict(instruction.traits.pipes))
+    return max(loads.values())

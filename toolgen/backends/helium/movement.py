@@ -1,0 +1,88 @@
+"""Copies, by whole vectors where runs are contiguous and by gathers where they are not."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.c_text import Loop
+from toolgen.backends.helium.vectors import copy_run, lanes_reaching
+from toolgen.backends.kernel import AnOp, EmitContext
+from toolgen.backends.portable import movement as portable
+
+TARGET, SOURCE = Pointer("r0"), Pointer("r1")
+PARAMETERS = "void *target, const void *source"
+SHORTEST_RUN = 4
+DEEPEST_NEST = 8
+
+
+def plain_copy(size: int) -> tuple[str, str, str]:
+    """A routine's stem, parameters and body."""
+    copy_run(code := Code(vectors=4), TARGET, SOURCE, size)
+    return "copy", PARAMETERS, Routine(code).text
+
+
+def _gather_run(code: Code, length: int, stride: int, lanes: int, offsets: str) -> None:
+    bits = 128 // lanes
+
+    def one(start: int, partial: bool) -> None:
+        value = code.vector()
+        code(f"vldrb.u{bits} {value}, [r1, {offsets}]", predicated=partial, access=SOURCE + start * stride)
+        code.store(f"vstrb.{bits}", value, TARGET + start, predicated=partial)
+
+    code.sweep(length, lanes, {TARGET: 1, SOURCE: stride}, one)
+
+
+class Mover(portable.Mover[AnOp]):
+    family = "helium"
+
+    def copy(self, context: EmitContext, target: str, source: str, loops: list[Loop]) -> str:
+        (*outer, (length, (target_stride, stride))), size = loops, self.y.dtype.itemsize
+        if (
+            target_stride != 1
+            or length * size < SHORTEST_RUN
+            or (stride != 1 and size > 1)
+            or len(outer) > DEEPEST_NEST
+        ):
+            return super().copy(context, target, source, loops)
+        code, lanes = Code(vectors=4), lanes_reaching(lambda lane: lane * stride)
+        while lanes >= 2 * length and lanes > 4:  # a gather takes its time for every lane
+            lanes //= 2
+        if stride != 1:
+            code(f"movw {(start := code.accumulator())}, #0")
+            offsets = code.new(f"vidup.u{128 // lanes}", f"{start}, #1")
+            code(f"vmul.i{128 // lanes} {offsets}, {offsets}, {code.number(stride)}")
+        with ExitStack() as nest:
+            for count, (to, at) in outer:
+                nest.enter_context(code.loop(count, {TARGET: to * size, SOURCE: at * size}))
+            if stride == 1:
+                copy_run(code, TARGET, SOURCE, length * size)
+            else:
+                _gather_run(code, length, stride, lanes, offsets)
+        return f"{context.routine('copy', PARAMETERS, Routine(code).text)}({target}, {source});"
+
+    def fill(self, context: EmitContext, value: float) -> str:
+        if self.y.dtype.itemsize > 1:
+            return super().fill(context, value)
+        code = Code(vectors=4)
+        copy_run(code, TARGET, code.new("vmov.i8", f"#{int(value) & 0xFF}"), self.y.size)
+        return f"{context.routine('set', 'void *target', Routine(code).text)}(output);"
+
+
+class Copy(portable.Copy, Mover):
+    pass
+
+
+class Concat(portable.Concat, Mover):
+    pass
+
+
+class Pad(portable.Pad, Mover):
+    pass
+
+
+class Gather(portable.Gather, Mover):
+    pass
+
+
+KERNELS = (Copy, Concat, Pad, Gather)

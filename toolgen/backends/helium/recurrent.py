@@ -1,0 +1,157 @@
+"""LSTM and GRU: for each time step, two matrix products and then the gates, four units to a vector."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.helium.vectors import VECTOR_BYTES, dot_products, store_requantised
+from toolgen.backends.kernel import EmitContext
+from toolgen.backends.portable import recurrent as portable
+from toolgen.ir import Array, ops
+from toolgen.ir.footprint import Footprint
+from toolgen.ir.ops.recurrent import GATE_BITS, GATE_LIMIT, SIGMOID
+from toolgen.ir.tensor import INT8, INT32
+
+WEIGHTS, X, SUMS = Pointer("r3"), Pointer("r1"), Pointer("r5")
+GATES, OUTPUT, HIDDEN, EXTRAS, CELL = (Pointer(f"r{number}") for number in (0, 1, 2, 3, 5))
+TABLE = "r7"
+HALF = 1 << 14  # of a gate's range
+# One gather fetches both the value, less a half, and the rise to the next one.
+RISES_AND_VALUES = np.diff(SIGMOID.astype(INT32)) << 16 | SIGMOID[:-1].astype(INT32) - HALF
+
+
+class Recurrent(portable.Recurrent):
+    family = "helium"
+
+    @property
+    def side_bytes(self) -> int:
+        """Of one projection's gates, with room for a last vector that is only partly used."""
+        return 4 * len(self.op.from_input.weights) + VECTOR_BYTES
+
+    def footprint(self) -> Footprint:
+        return Footprint(scratch=2 * self.side_bytes, over_read=VECTOR_BYTES)
+
+    def emit(self, context: EmitContext) -> str:
+        op, (steps, batch, depth), width = self.op, self.x.shape, self.y.shape[2]
+        from_input = _project(context, op.from_input, 8, f"input0 + position * {depth}", "scratch")
+        from_hidden = _project(context, op.from_hidden, 16, "hidden", f"(int8_t *)scratch + {self.side_bytes}")
+        parameters = "const void *gates, int8_t *output, int16_t *hidden, const void *const table_and_cell[2]"
+        update = context.routine(op.cell, parameters, Routine(_Gates(op, self.side_bytes).code).text)
+        table = context.constant("sigmoid", RISES_AND_VALUES)
+        cell = f"output2 + item * {width}" if op.cell == "lstm" else "NULL"
+        return (
+            f"{self.initial_state()}"
+            f"for (int step = 0; step < {steps}; step++) {{\n"
+            f"    for (int item = 0; item < {batch}; item++) {{\n"
+            f"        const int position = {f'({steps - 1} - step)' if op.reverse else 'step'} * {batch} + item;\n"
+            f"        int16_t *hidden = output1 + item * {width};\n"
+            f"        const void *const table_and_cell[2] = {{{table}, {cell}}};\n"
+            f"        {from_input}\n"
+            f"        {from_hidden}\n"
+            f"        {update}(scratch, output + position * {width}, hidden, table_and_cell);\n"
+            "    }\n}"
+        )
+
+
+def _project(context: EmitContext, side: ops.Projection, bits: int, x: str, gates: str) -> str:
+    """The call. Rows come four at a time: their chunks interleaved, then their parameters."""
+    lanes, code, (count, depth) = 128 // bits, Code(), side.weights.shape
+    rows = np.pad(side.weights, ((0, -count % 4), (0, -depth % lanes)))
+    weights = rows.reshape(len(rows) // 4, 4, -1, lanes).swapaxes(1, 2)
+    groups, chunks = weights.shape[:2]
+    stages: dict[str, Array] = {"vshl": side.shifts} if side.shifts.any() else {}
+    stages |= {"vqrdmulh": side.multipliers, "vqadd": side.bias}
+    parameters = [np.pad(values, (0, -count % 4)).astype("<i4").view(INT8) for values in stages.values()]
+    packed = np.hstack([part.reshape(groups, -1) for part in (weights, *parameters)])
+
+    def row(index: int, chunk: int) -> str:
+        return code.load(f"vldrb.s{bits}", WEIGHTS + (4 * chunk + index) * lanes)
+
+    def operand(chunk: int) -> str:
+        return code.load("vldrb.8", X + chunk * VECTOR_BYTES)
+
+    code(f"mov {WEIGHTS.register}, r0")
+    code(f"mov {SUMS.register}, r2")
+    top, bottom = (code.new("vdup.32", code.temporary(limit)) for limit in (GATE_LIMIT, -GATE_LIMIT))
+    with code.loop(groups, {WEIGHTS: packed.shape[1], SUMS: VECTOR_BYTES}):
+        advance = {WEIGHTS: 4 * lanes, X: VECTOR_BYTES}
+        sums = dot_products(code, operand, [partial(row, index) for index in range(4)], chunks, advance, bits)
+        for index, mnemonic in enumerate(stages):
+            values = code.load("vldrw.32", WEIGHTS + weights[0].size + index * VECTOR_BYTES)
+            code(f"{mnemonic}.s32 {sums}, {sums}, {values}")
+        code(f"vmin.s32 {sums}, {sums}, {top}")
+        code(f"vmax.s32 {sums}, {sums}, {bottom}")
+        code.store("vstrw.32", sums, SUMS)
+    signature = f"const int8_t *weights, const int{bits}_t *x, void *gates"
+    function = context.routine(f"project_s{bits}", signature, Routine(code).text)
+    return f"{function}({context.constant('weights', packed)}, {x}, {gates});"
+
+
+class _Gates:
+    """Follows the reference line by line. Each method returns a new vector."""
+
+    def __init__(self, op: ops.Recurrent, side_bytes: int) -> None:
+        self.op, self.side_bytes, self.width = op, side_bytes, op.from_hidden.weights.shape[1]
+        code = self.code = Code()
+        code.load("ldr", EXTRAS, into=TABLE)
+        code.load("ldr", EXTRAS + 4, into=CELL.register)
+        code.sweep(self.width, 4, {GATES: 4, OUTPUT: 1, HIDDEN: 2, CELL: 2}, self.units, unroll=1)
+
+    def units(self, start: int, partial: bool) -> None:
+        hidden = self.lstm(start, partial) if self.op.cell == "lstm" else self.gru(start)
+        store_requantised(
+            self.code, self.keep(hidden, HIDDEN + 2 * start, partial), self.op.requant, OUTPUT + start, partial
+        )
+
+    def lstm(self, start: int, partial: bool) -> str:
+        new, bits = self.code.new, self.op.cell_bits
+        fresh = self.product(self.sigmoid(self.both(0, start)), self.tanh(self.both(2, start)), 30 - bits)
+        kept = self.product(self.sigmoid(self.both(1, start)), self.code.load("vldrh.s32", CELL + 2 * start), 15)
+        cell = self.keep(new("vadd.i32", f"{kept}, {fresh}"), CELL + 2 * start, partial)
+        gate = new("vshr.s32" if bits > GATE_BITS else "vshl.i32", f"{cell}, #{abs(GATE_BITS - bits)}")
+        return self.product(self.tanh(gate), self.sigmoid(self.both(3, start)), 30 - self.op.hidden_bits)
+
+    def gru(self, start: int) -> str:
+        code, new = self.code, self.code.new
+        reset = new("vshl.i32", f"{self.sigmoid(self.both(0, start))}, #15")  # the product needs more than 32 bits
+        recalled = new("vqrdmulh.s32", f"{new('vshl.i32', f'{self.side(1, 2, start)}, #1')}, {reset}")
+        squashed = self.tanh(new("vadd.i32", f"{self.side(0, 2, start)}, {recalled}"))
+        candidate = self.round_shift(squashed, 15 - self.op.hidden_bits)
+        gap = new("vsub.i32", f"{code.load('vldrh.s32', HIDDEN + 2 * start)}, {candidate}")
+        return new("vadd.i32", f"{self.product(self.sigmoid(self.both(1, start)), gap, 15)}, {candidate}")
+
+    def side(self, side: int, gate: int, start: int) -> str:
+        return self.code.load("vldrw.32", GATES + side * self.side_bytes + 4 * (gate * self.width + start))
+
+    def both(self, gate: int, start: int) -> str:
+        return self.code.new("vadd.i32", f"{self.side(0, gate, start)}, {self.side(1, gate, start)}")
+
+    def product(self, a: str, b: str, shift: int) -> str:
+        return self.round_shift(self.code.new("vmul.i32", f"{a}, {b}"), shift)
+
+    def round_shift(self, x: str, count: int) -> str:
+        return self.code.new("vrshr.s32", f"{x}, #{count}") if count else x
+
+    def keep(self, x: str, state: Pointer, partial: bool) -> str:
+        """Saturate to 16 bits, and store."""
+        self.code(f"vqmovnb.s32 {x}, {x}")
+        self.code.store("vstrh.32", x, state, predicated=partial)
+        return self.code.new("vmovlb.s16", x)
+
+    def sigmoid(self, x: str) -> str:
+        return self.code.new("vadd.i32", f"{self.centred_sigmoid(x)}, {self.code.number(HALF)}")
+
+    def tanh(self, x: str) -> str:
+        return self.code.new("vshl.i32", f"{self.centred_sigmoid(self.code.new('vshl.i32', f'{x}, #1'))}, #1")
+
+    def centred_sigmoid(self, x: str) -> str:
+        new = self.code.new
+        magnitude = new("vmin.u32", f"{new('vabs.s32', x)}, {new('vmov.i32', '#0xFFFF')}")
+        sign = new("vshr.s32", f"{x}, #31")
+        entry = new("vldrw.u32", f"[{TABLE}, {new('vshr.u32', f'{magnitude}, #8')}, uxtw #2]")
+        rise = new("vrmulh.u32", f"{new('vshr.u32', f'{entry}, #16')}, {new('vshl.i32', f'{magnitude}, #24')}")
+        upper = new("vadd.i32", f"{new('vmovlb.u16', entry)}, {rise}")
+        return new("vsub.i32", f"{new('veor', f'{upper}, {sign}')}, {sign}")

@@ -1,0 +1,64 @@
+"""What a kernel is, and what it may ask of the code generator."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
+
+from toolgen.ir import Array, Node, ops
+from toolgen.ir.footprint import Footprint
+
+AnOp = TypeVar("AnOp", bound=ops.Op)
+
+
+@dataclass(frozen=True)
+class Target:
+    isa: str  # "mve", "dsp" or "scalar"
+    cmsis_nn: tuple[int, int] = (0, 0)  # the library's release
+
+
+class EmitContext(Protocol):
+    """One layer's place in the generated code.
+
+    Its C statements may use the typed pointers `input0`, `input1`, ..., `output`, `output1`, ... and `scratch`.
+    When the layer runs `by_rows`, `row` is the number of the row to make and `output` points at that row.
+    """
+
+    by_rows: bool
+
+    def kept_rows(self, index: int) -> int:
+        """Row r of an input lies at r modulo this."""
+
+    def constant(self, label: str, data: Array) -> str:
+        """Put an array among the weights, and return its C name."""
+
+    def include(self, source: Path) -> None:
+        """Add a file of C functions, with what it includes."""
+
+    def routine(self, stem: str, parameters: str, body: str) -> str:
+        """Add an assembly routine, shared with any layer that renders the same text, and return its C name."""
+
+
+class Kernel(ABC, Generic[AnOp]):
+    """Says in one place what it accepts, the memory it uses, how its weights are packed and what code it emits."""
+
+    serves: ClassVar[Any]  # an operator class, or a union of them
+    stack_bytes: ClassVar[int] = 512  # with its callers inside the model; tests hold every run to it
+    name: str
+
+    def __init__(self, node: Node, target: Target) -> None:
+        self.node, self.target = node, target
+        self.op = cast(AnOp, node.op)
+        self.x, self.y = node.inputs[0], node.output
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return True
+
+    def footprint(self) -> Footprint:
+        return Footprint()
+
+    @abstractmethod
+    def emit(self, context: EmitContext) -> str: ...

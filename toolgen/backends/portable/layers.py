@@ -1,0 +1,202 @@
+"""Layers that are one call of a C function in c/. Weights stay in the graph's own layout."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from toolgen.backends.c_text import define, indent, literal, loop_nest, plus
+from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
+from toolgen.backends.portable.sources import C
+from toolgen.backends.shapes import ConvLayer, window_fields, window_reads
+from toolgen.ir import Node, ops
+from toolgen.ir.footprint import Footprint, RowAccess
+from toolgen.ir.tensor import INT8, INT32
+
+
+class Conv(Kernel[ops.Conv | ops.Linear]):
+    serves = ops.Conv | ops.Linear
+    name = "portable_conv_s8"
+
+    def footprint(self) -> Footprint:
+        if isinstance(self.op, ops.Linear):
+            return Footprint()
+        return Footprint(rows=RowAccess(window_reads(self.op.window, self.x.shape, self.y.shape)), whole=False)
+
+    def emit(self, context: EmitContext) -> str:
+        layer = ConvLayer.of(self.node)
+        op, requant, outputs = layer.op, layer.op.requant, len(layer.op.weights)
+        multipliers, shifts = requant.per_channel(outputs)
+        context.include(C / "conv.h")
+        structure = define(
+            "struct conv", "layer",
+            window=window_fields(op.window, layer.input, layer.output, context.kept_rows(0) if context.by_rows else 1),
+            weights=context.constant("weights", op.weights), bias=context.constant("bias", op.bias),
+            multipliers=context.constant("multipliers", multipliers),
+            shifts=context.constant("shifts", shifts.astype(INT8)),
+            outputs=outputs, groups=layer.groups, input_zero_point=op.input_zero_point,
+            weight_zero_point=self.op.weight_zero_point if isinstance(self.op, ops.Linear) else 0,
+            zero_point=requant.zero_point, low=requant.low, high=requant.high,
+        )  # fmt: skip
+        return f"{structure}conv_s8(&layer, input0, output, {'row' if context.by_rows else 0});"
+
+
+class FloatConv(Kernel[ops.FloatConv]):
+    serves = ops.FloatConv
+    name = "portable_conv_f32"
+
+    def footprint(self) -> Footprint:
+        return Footprint(rows=RowAccess(window_reads(self.op.window, self.x.shape, self.y.shape)), whole=False)
+
+    def emit(self, context: EmitContext) -> str:
+        op = self.op
+        context.include(C / "float_conv.h")
+        window = define(
+            "struct window", "window", **window_fields(op.window, self.x.shape, self.y.shape, context.kept_rows(0))
+        )
+        constants = f"{context.constant('weights', op.weights)}, {context.constant('bias', op.bias)}"
+        return f"{window}conv_f32(&window, {constants}, {len(op.weights)}, {op.weights.shape[3]}, input0, output, row);"
+
+
+class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
+    serves = ops.AvgPool | ops.MaxPool
+
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
+        self.suffix = "s8" if self.x.dtype == INT8 else "f32"
+        self.name = f"portable_{self.op.name}_{self.suffix}"
+
+    def footprint(self) -> Footprint:
+        return Footprint(rows=RowAccess(window_reads(self.op.window, self.x.shape, self.y.shape)), whole=False)
+
+    def emit(self, context: EmitContext) -> str:
+        op = self.op
+        context.include(C / f"pool_{self.suffix}.h")
+        window = define(
+            "struct window", "window", **window_fields(op.window, self.x.shape, self.y.shape, context.kept_rows(0))
+        )
+        limits = f"{op.low}, {op.high}, " * (self.x.dtype == INT8)
+        return f"{window}pool_{self.suffix}(&window, {int(isinstance(op, ops.AvgPool))}, {limits}input0, output, row);"
+
+
+class Bilinear(Kernel[ops.Bilinear]):
+    serves = ops.Bilinear
+    name = "portable_bilinear"
+
+    def structure(self, context: EmitContext) -> str:
+        (*_, width, channels), size = self.x.shape, self.op.size
+        context.include(C / "bilinear.h")
+        down, across = (self.op.blends(axis, self.x.shape[1 + axis]).astype(INT32) for axis in (0, 1))
+        return define(
+            "struct bilinear", "layer", down=context.constant("down", down), across=context.constant("across", across),
+            input_width=width, height=size[0], width=size[1], channels=channels,
+        )  # fmt: skip
+
+    def emit(self, context: EmitContext) -> str:
+        function, batch = "bilinear_s8" if self.x.dtype == INT8 else "bilinear_f32", self.x.shape[0]
+        loops = [(batch, (self.x.size // batch, self.y.size // batch))]
+        return self.structure(context) + loop_nest(
+            loops, 2, lambda at, to: f"{function}(&layer, {plus('input0', at)}, {plus('output', to)});"
+        )
+
+
+class MatMul(Kernel[ops.MatMul]):
+    serves = ops.MatMul
+    name = "portable_matmul_s8"
+
+    @cached_property
+    def placement(self) -> tuple[ops.Rows, ops.Rows, ops.Rows]:
+        return self.op.rows(*(x.shape for x in self.node.inputs))
+
+    def for_each_matrix(self, context: EmitContext, body: str) -> str:
+        """Run `body` with `left`, `right` and `result` pointing at each triple of matrices."""
+        starts = context.constant("starts", np.array([rows.starts for rows in self.placement], INT32).T)
+        pointers = (
+            f"const int8_t *left = input0 + {starts}[3 * matrix], *right = input1 + {starts}[3 * matrix + 1];\n"
+            f"int8_t *result = output + {starts}[3 * matrix + 2];\n"
+        )
+        return f"for (int matrix = 0; matrix < {self.y.shape[0]}; matrix++) {{\n{indent(pointers + body)}\n}}"
+
+    def emit(self, context: EmitContext) -> str:
+        op, (left, right, result) = self.op, self.placement
+        context.include(C / "matmul.h")
+        structure = define(
+            "struct matmul", "layer", rows=left.count, columns=right.count, depth=left.length,
+            left_stride=left.stride, right_stride=right.stride, result_stride=result.stride,
+            left_zero_point=op.left_zero_point, right_zero_point=op.right_zero_point,
+            multiplier=op.requant.factor[0], shift=op.requant.factor[1],
+            zero_point=op.requant.zero_point, low=op.requant.low, high=op.requant.high,
+        )  # fmt: skip
+        return structure + self.for_each_matrix(context, "matmul_s8(&layer, left, right, result);")
+
+
+class FloatMatMul(Kernel[ops.FloatMatMul]):
+    serves = ops.FloatMatMul
+    name = "portable_matmul_f32"
+
+    def emit(self, context: EmitContext) -> str:
+        context.include(C / "float_rows.h")
+        return f"matmul_f32(input0, input1, output, {', '.join(map(str, (*self.y.shape, self.x.shape[2])))});"
+
+
+class RowWise(Kernel[AnOp]):
+    """Works along the last axis, and reads an element before it writes in its place."""
+
+    def footprint(self) -> Footprint:
+        return Footprint(overlaps={0: 0})
+
+    @property
+    def extent(self) -> str:
+        return f"{self.x.size // self.x.shape[-1]}, {self.x.shape[-1]}"
+
+
+class Softmax(RowWise[ops.Softmax]):
+    serves = ops.Softmax
+    name = "portable_softmax_s8"
+
+    def emit(self, context: EmitContext) -> str:
+        context.include(C / "softmax.h")
+        exponentials = context.constant("exponentials", self.op.exponentials)
+        return f"softmax_s8({exponentials}, {self.op.bits}, input0, output, {self.extent});"
+
+
+class Norm(RowWise[ops.Norm]):
+    serves = ops.Norm
+    name = "portable_norm_s8"
+
+    def emit(self, context: EmitContext) -> str:
+        op = self.op
+        context.include(C / "norm.h")
+        structure = define(
+            "struct norm", "layer",
+            gains=context.constant("gains", op.gains), offsets=context.constant("offsets", op.offsets),
+            inverse_length=op.inverse_length, variance_floor=op.variance_floor, centred=op.centred,
+            zero_point=op.input.zero_point,
+        )  # fmt: skip
+        return f"{structure}norm_s8(&layer, input0, output, {self.extent});"
+
+
+class FloatSoftmax(RowWise[ops.FloatSoftmax]):
+    serves = ops.FloatSoftmax
+    name = "portable_softmax_f32"
+
+    def emit(self, context: EmitContext) -> str:
+        context.include(C / "float_rows.h")
+        return f"softmax_f32(input0, output, {self.extent});"
+
+
+class FloatNorm(RowWise[ops.FloatNorm]):
+    serves = ops.FloatNorm
+    name = "portable_norm_f32"
+
+    def emit(self, context: EmitContext) -> str:
+        op = self.op
+        context.include(C / "float_rows.h")
+        parameters = (
+            f"{context.constant('gamma', op.gamma)}, {context.constant('beta', op.beta)}, {literal(float(op.epsilon))}"
+        )
+        return f"norm_f32({parameters}, {int(op.centred)}, input0, output, {self.extent});"
+
+
+KERNELS = (Conv, FloatConv, Pool, Bilinear, MatMul, FloatMatMul, Softmax, Norm, FloatSoftmax, FloatNorm)

@@ -1,0 +1,29 @@
+"""What an export is asked for. Each field is an option of the same name."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+CALIBRATIONS = ("minmax", "histogram")
+PRECISIONS = ("auto", "int8", "int16")
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    calibration: str = "minmax"
+    calibration_data: Path | None = None  # samples, for a model that brings none
+    precision: str = "auto"
+    keep_int16: tuple[str, ...] = ()
+    keep_float: tuple[str, ...] = ()
+    strict: bool = False  # precision=auto may not widen to float
+    min_accuracy: float | None = None  # top-1, as a share from 0 to 1
+    min_sqnr: float | None = None  # dB
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=str)
+
+    @classmethod
+    def from_json(cls, text: str) -> "ExportOptions":
+        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in json.loads(text).items()}
+        data = fields.pop("calibration_data")
+        return cls(calibration_data=data and Path(data), **fields)

@@ -1,0 +1,90 @@
+"""Run the front end in a child process, so that nothing else ever imports torch."""
+
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from toolgen.export.options import ExportOptions
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import code_digest, digest
+
+
+def products(pte: Path) -> tuple[Path, Path, Path]:
+    """The files of one export: the model, its samples, and the record of what it read."""
+    return pte, pte.with_suffix(".samples.npz"), pte.with_suffix(".reads.json")
+
+
+def export(source: Path, pte: Path, options: ExportOptions, progress: Callable[[str], None] = print) -> None:
+    """Write `products(pte)`. What torch and the model source print is shown only if the child dies."""
+    package_parent = str(Path(__file__).resolve().parents[2])
+    search_path = os.pathsep.join(filter(None, [package_parent, os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-P", "-m", "toolgen.frontend", str(source), str(pte), options.to_json()]
+    failure = None
+    with (
+        tempfile.TemporaryFile() as noise,
+        subprocess.Popen(
+            command,
+            env=os.environ | {"PYTHONHASHSEED": "0", "PYTHONPATH": search_path},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=noise,
+        ) as child,
+    ):
+        assert child.stdout
+        try:
+            for line in child.stdout:
+                kind, text = json.loads(line)
+                if kind == "error":
+                    failure = text
+                else:
+                    progress(text)
+            status = child.wait()
+        finally:
+            child.kill()
+        if failure is not None:
+            raise ToolgenError(failure)
+        if status != 0 or not pte.exists():
+            noise.seek(0)
+            last_words = noise.read().decode(errors="replace").splitlines()[-20:]
+            how = f"was stopped ({signal.strsignal(-status)})" if status < 0 else f"ended early with status {status}"
+            raise ToolgenError("\n".join([f"{source}: the export {how}", *last_words]))
+
+
+def recipe(source: Path, options: ExportOptions) -> list[object]:
+    """All that decides an export, beside the files that it reads. It is the same in every clone."""
+    data = options.calibration_data and os.path.relpath(options.calibration_data, source.parent)
+    libraries = [name for name in installed_packages() if name.startswith(("torch-", "torchao-", "numpy-"))]
+    code = code_digest("frontend", "importers", "quantize", "pte", "ir", "accuracy", "export")
+    return [asdict(options) | {"calibration_data": data}, libraries, code]
+
+
+@functools.cache
+def installed_packages() -> list[str]:
+    """Names with versions, found without importing anything."""
+    return sorted({info.stem.lower() for folder in sys.path for info in Path(folder).glob("*.dist-info")})
+
+
+def name_of_read(path: Path, source: Path, project: Path) -> str:
+    """A name that holds in another clone: from the model's folder, or after `#/` from the project's."""
+    folder = source.resolve().parent
+    if path.is_relative_to(project.resolve()) and not path.is_relative_to(folder):
+        return f"#/{path.relative_to(project.resolve())}"
+    return os.path.relpath(path, folder)
+
+
+def reads_unchanged(record: Path, source: Path, project: Path) -> bool:
+    """Whether everything that an earlier export of `source` read is still as it was."""
+    try:
+        reads = json.loads(record.read_bytes())["reads"]
+    except (OSError, ValueError, KeyError):
+        return False
+    folder = source.resolve().parent
+    paths = (project / name[2:] if name.startswith("#/") else folder / name for name in reads)
+    return [digest(path) for path in paths] == list(reads.values())

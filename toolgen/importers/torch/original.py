@@ -1,0 +1,98 @@
+"""Run the user's own float model, which is what every accuracy figure is measured against."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from toolgen.accuracy.quality import Tally
+from toolgen.accuracy.samples import Calls
+from toolgen.importers.torch.blame import blaming
+from toolgen.importers.torch.source import Source
+from toolgen.quantize.core import FloatGraph
+from toolgen.quantize.dataset import Dataset
+from toolgen.support.errors import ToolgenError
+
+CHECKED_CALLS = 3
+SAME_DB = 15  # masks and training's simulated rounding make small differences
+
+
+def run(source: Source, dataset: Dataset, name: str) -> Calls:
+    """The model's outputs for every call. It is left in the state that it was in."""
+    reset, rows = _resetter(source.module), []
+    for index, (is_first, inputs) in enumerate(dataset):
+        if is_first:
+            reset()
+        args, kwargs = dataset.arguments(inputs)
+        advice = f"That input is {', '.join(str(list(tensor.shape)) for tensor in inputs)}."
+        with blaming(source.where, f"on {name} call {index}, the model", advice), torch.no_grad():
+            results = [leaf for leaf in pytree.tree_leaves(source.module(*args, **kwargs)) if torch.is_tensor(leaf)]
+        rows.append(
+            [(result.float() if result.is_floating_point() else result).detach().numpy().copy() for result in results]
+        )
+        if any(np.isnan(result).any() for result in rows[-1]):
+            raise ToolgenError(f"{source.where}: the float model gives NaN on {name} call {index}. Mend that first.")
+    reset()
+    stacked = [torch.stack(column).numpy() for column in zip(*dataset.inputs, strict=True)]
+    is_ragged = len({tuple(result.shape for result in row) for row in rows}) > 1  # the export explains why
+    outputs = [] if is_ragged else [np.stack(column) for column in zip(*rows, strict=True)]
+    return Calls(stacked, outputs, np.array(dataset.resets), _labels(source, dataset, outputs))
+
+
+def _labels(source: Source, dataset: Dataset, outputs: list[np.ndarray]) -> np.ndarray | None:
+    if not dataset.labels or not outputs:
+        return None
+    counts = {len(labels) for labels in dataset.labels}
+    if len(counts) > 1 or outputs[0][0].size % counts.pop():
+        shape = list(outputs[0].shape[1:])
+        raise ToolgenError(f"{source.path}: the classes that validation() gives do not fit the output {shape}.")
+    labels = torch.stack(dataset.labels).squeeze(1).numpy()
+    scores_per_label, batch = outputs[0].size // labels.size, len(np.atleast_1d(outputs[0][0]))
+    one_hot = scores_per_label == 1 and labels[0].size != batch
+    classes = max(scores_per_label, 2)  # one score tells two classes apart
+    if outputs[0].dtype.kind == "f" and (one_hot or labels.max() >= classes):
+        problem = f"{labels[0].size} numbers for a call" if one_hot else f"class {labels.max()}"
+        raise ToolgenError(
+            f"{source.path}: validation() gives {problem}, but the output is {list(outputs[0].shape[1:])}. "
+            "Give the index of the score that should be highest, from 0, and not a one-hot vector."
+        )
+    return labels
+
+
+def _resetter(module: nn.Module) -> Callable[[], None]:
+    """A function that puts every buffer, and every plain attribute, back as it is now."""
+    buffers = [
+        (owner, name, buffer, buffer.clone())
+        for owner in module.modules()
+        for name, buffer in owner.named_buffers(recurse=False)
+        if not nn.parameter.is_lazy(buffer)
+    ]
+    attributes = [(vars(owner), dict(vars(owner))) for owner in module.modules()]
+
+    def reset() -> None:
+        for current, saved in attributes:
+            current.update((name, value) for name, value in saved.items() if value is None or torch.is_tensor(value))
+        for owner, name, buffer, value in buffers:
+            if not torch.equal(buffer, value):
+                buffer.detach().copy_(value)
+            owner._buffers[name] = buffer
+
+    return reset
+
+
+def check_same(source: Source, program: FloatGraph, calls: Calls) -> None:
+    """torch.export leaves out whatever a model does outside its tensors and buffers. Make sure that was nothing."""
+    tally, first_calls = Tally(), list(source.calibration)[:CHECKED_CALLS]
+    for row, outputs in enumerate(program.run(program.module(), iter(first_calls))):
+        for expected, actual in zip(calls.float_outputs, outputs, strict=True):
+            if actual.is_floating_point():
+                tally.add(expected[row], actual.numpy())
+    if tally.sqnr_db < SAME_DB and not any("trained" in node.meta for node in program.graph.nodes):
+        raise ToolgenError(
+            f"{source.where}: the exported model does not give the model's own results. Does forward() keep state in a "
+            "plain attribute, or draw random numbers? State belongs in a buffer: see register_buffer."
+        )

@@ -1,0 +1,131 @@
+"""Pools and resizing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from toolgen.importers.torch.rules.convolution import pair
+from toolgen.importers.torch.tracing import Unsupported, emit, rule
+from toolgen.ir import Window
+from toolgen.quantize.core import Layer
+from toolgen.quantize.layers.convolution import padded
+from toolgen.quantize.layers.pooling import AvgPool, Bilinear, MaxPool
+
+
+def _dimensions(op: Any) -> int:
+    return 1 if "1d" in op.name() else 2
+
+
+def _emit_batched(layer: Layer, x: Tensor, dimensions: int) -> Tensor:
+    x = x.float()
+    return emit(layer, x) if x.ndim == dimensions + 2 else emit(layer, x.unsqueeze(0)).squeeze(0)
+
+
+def _window(x: Tensor, dimensions: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Window:
+    """Ceil mode becomes more padding at the far end."""
+    before = pair(padding, dimensions, 0)
+    kernel, stride, dilation = (pair(values, dimensions, 1) for values in (kernel, stride or kernel, dilation))
+    window, after = Window(kernel, stride, before, before, dilation), list(before)
+    for axis, extent in enumerate(pair(x.shape[-2:], dimensions, 1) if ceil else ()):
+        last = math.ceil((extent + 2 * before[axis] - window.span[axis]) / stride[axis]) * stride[axis]
+        if last < extent + before[axis]:
+            after[axis] = last + window.span[axis] - extent - before[axis]
+    return replace(window, after=(after[0], after[1]))
+
+
+@rule("max_pool1d", "max_pool2d", with_op=True)
+def max_pool(
+    op: Any, x: Tensor, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+) -> Tensor:
+    dimensions = _dimensions(op)
+    window = _window(x, dimensions, kernel, stride, padding, dilation, ceil_mode)
+    if window.dilation == (1, 1):
+        return _emit_batched(MaxPool(window), x, dimensions).to(x.dtype)
+    for axis, side in ((-1, 1), (-2, 0))[:dimensions]:
+        x = F.pad(x, [*[0, 0] * (1 - side), window.before[side], window.after[side]], value=-math.inf)
+        reach = x.shape[axis] - window.span[side] + 1
+        starts = range(0, window.span[side], window.dilation[side])
+        taps = (torch.ops.aten.slice(x, axis, start, start + reach, window.stride[side]) for start in starts)
+        x = reduce(torch.maximum, taps)
+    return x
+
+
+@rule("max_pool2d_with_indices")
+def max_pool_with_indices(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, None]:
+    return torch.ops.aten.max_pool2d.default(x, *args, **kwargs), None
+
+
+@rule("avg_pool1d", "avg_pool2d", with_op=True)
+def avg_pool(
+    op: Any,
+    x: Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    dimensions = _dimensions(op)
+    window = _window(x, dimensions, kernel, stride, padding, 1, ceil_mode)
+    if count_include_pad or divisor_override:
+        counted = window if divisor_override else replace(window, after=window.before)
+        rest = (max(window.after[0] - counted.after[0], 0), max(window.after[1] - counted.after[1], 0))
+        x, window = padded(x, counted), replace(window, before=(0, 0), after=rest)
+    result = _emit_batched(AvgPool(window), x, dimensions)
+    return result * (math.prod(window.kernel) / divisor_override) if divisor_override else result
+
+
+@rule("adaptive_avg_pool1d", "adaptive_avg_pool2d", "_adaptive_avg_pool2d", with_op=True)
+@rule("adaptive_max_pool1d", "adaptive_max_pool2d", with_op=True)
+def adaptive_pool(op: Any, x: Tensor, size: Sequence[int]) -> Any:
+    dimensions, kind = _dimensions(op), MaxPool if "max" in op.name() else AvgPool
+    kernel, stride = [1, 1], [1, 1]
+    for axis, count in zip((-1, -2)[:dimensions], reversed(size), strict=True):
+        extent = x.shape[axis]
+        spans = [range(index * extent // count, -(-(index + 1) * extent // count)) for index in range(count)]
+        step = spans[1].start if count > 1 else extent
+        if step and all(span == range(i * step, i * step + len(spans[0])) for i, span in enumerate(spans)):
+            kernel[axis], stride[axis] = len(spans[0]), step
+        else:
+            parts = (x.narrow(axis, span.start, len(span)) for span in spans)
+            x = torch.cat([part.amax(axis, True) if kind is MaxPool else part.mean(axis, True) for part in parts], axis)
+    if kernel != [1, 1]:
+        x = _emit_batched(kind(Window(pair(kernel, 2, 1), pair(stride, 2, 1))), x, dimensions)
+    return (x, None) if kind is MaxPool else x
+
+
+@rule("upsample_linear1d", "upsample_bilinear2d", with_op=True)
+def bilinear(op: Any, x: Tensor, size: Any, align_corners: bool, *factors: Any) -> Tensor:
+    if not x.is_floating_point():
+        raise Unsupported("convert the picture to float first")
+    shape = op(torch.zeros(1, 1, *x.shape[2:]), size, align_corners, *factors).shape
+    given = [factor for factor in (factors[0] if factors and isinstance(factors[0], list) else factors) if factor]
+    both = (given[0] if x.ndim == 4 else 1.0, given[-1]) if given else None
+    return emit(Bilinear(pair(shape[2:], x.ndim - 2, 1), align_corners, both), x)
+
+
+@rule("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", with_op=True)
+def separable_resize(op: Any, x: Tensor, size: Any, align_corners: bool, *factors: Any) -> Tensor:
+    """Any resizing that is linear in each axis is two matrices, which resizing single lines reveals."""
+    height, width = x.shape[2:]
+    columns = torch.eye(width).reshape(width, 1, 1, width).expand(-1, 1, height, -1)
+    rows = torch.eye(height).reshape(height, 1, height, 1).expand(-1, 1, -1, width)
+    across, down = (op(lines, size, align_corners, *factors)[:, 0] for lines in (columns, rows))
+    return down[:, :, 0].T @ (x @ across[:, 0])
+
+
+@rule("avg_pool3d")
+def across_channels(x: Tensor, kernel: Any, stride: Any = (), padding: Any = (0,), *options: Any) -> Tensor:
+    """The pool that LocalResponseNorm uses."""
+    if list(kernel[1:]) != [1, 1] or set(stride) != {1} or any(padding) or options:
+        raise Unsupported("pools have one or two dimensions")
+    return F.avg_pool2d(x.flatten(-2), (kernel[0], 1), 1).unflatten(-1, x.shape[-2:])

@@ -1,0 +1,182 @@
+"""Load a model source or a .pt2 archive, with its samples."""
+
+from __future__ import annotations
+
+import inspect
+import random
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from toolgen.accuracy import samples
+from toolgen.importers.torch.blame import Place, blaming, describe, shown, users_place
+from toolgen.importers.torch.data import Collector
+from toolgen.quantize.dataset import Dataset
+from toolgen.support.errors import ToolgenError
+
+MAX_PARAMETERS = 1 << 26
+SIGNATURES = {"model": "returns the nn.Module", "calibration": "gives typical inputs"}
+
+
+@dataclass
+class Source:
+    path: Path
+    module: nn.Module
+    calibration: Dataset
+    validation: Dataset | None = None
+    exported: ExportedProgram | None = None
+    # Where each module was made, by its path. A stock module has no line of the user's in its forward.
+    places: dict[str, Place] = field(default_factory=dict)
+
+    @property
+    def where(self) -> str:
+        return shown(self.places[""]) if "" in self.places else str(self.path)
+
+
+@contextmanager
+def load(path: Path, data: Path | None) -> Iterator[Source]:
+    """The source's neighbours can be imported for as long as this lasts."""
+    if not path.is_file():
+        raise ToolgenError(f"{path}: there is no such model file")
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    if path.suffix == ".pt2":
+        yield _archive(path, data)
+        return
+    folder, known = path.resolve().parent, set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield _python(path, data)
+    finally:
+        sys.path.remove(str(folder))
+        for name in set(sys.modules) - known:  # another source's neighbours may have the same names
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if isinstance(file, str) and Path(file).is_relative_to(folder) and users_place([(file, 0)]):
+                del sys.modules[name]
+
+
+def _python(path: Path, data: Path | None) -> Source:
+    code = types.ModuleType(path.stem if path.stem not in sys.modules else "model_source")
+    code.__file__ = str(path.resolve())
+    sys.modules[code.__name__] = code
+    with _noting_places() as made_at:
+        with blaming(str(path), "loading the model source"):
+            exec(compile(path.read_bytes(), code.__file__, "exec"), vars(code))
+        module, where = _call(path, code, "model")
+    if isinstance(module, ExportedProgram):
+        module = module.module(check_guards=False)
+    if not isinstance(module, nn.Module):
+        kind = "None" if module is None else f"a value of type {type(module).__name__}"
+        raise ToolgenError(f"{where}: model() returns {kind}, but must return an instance of torch.nn.Module.")
+    _prepare(module, where)
+
+    if data:
+        calibration = _from_file(data, module)
+    else:
+        given, where = _call(path, code, "calibration")
+        with blaming(where, "calibration()"):
+            calibration = Collector(where, "calibration()", module.forward).calibration(given)
+    source = Source(path, module, calibration)
+    source.places = {name: made_at[part] for name, part in module.named_modules() if made_at.get(part)}
+    source.places[""] = _place(path, code.model)
+    if inspect.isroutine(getattr(code, "validation", None)):
+        given, where = _call(path, code, "validation")
+        with blaming(where, "validation()"):
+            source.validation = Collector(where, "validation()", module.forward, calibration).validation(given)
+    return source
+
+
+def _call(path: Path, code: types.ModuleType, name: str) -> tuple[Any, str]:
+    function = getattr(code, name, None)
+    if not callable(function) or isinstance(function, nn.Module):
+        raise ToolgenError(f"{path} has no function {name}(). Add one that {SIGNATURES[name]}.")
+    where = shown(_place(path, function))
+    with blaming(where, f"{name}()"):
+        return function(), where
+
+
+def _place(path: Path, function: Any) -> Place:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (code and users_place([(code.co_filename, code.co_firstlineno)])) or (str(path.resolve()), 1)
+
+
+@contextmanager
+def _noting_places() -> Iterator[dict[nn.Module, Any]]:
+    made_at: dict[nn.Module, Any] = {}
+
+    def note(parent: nn.Module, name: str, child: nn.Module) -> None:
+        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
+        made_at.setdefault(child, users_place(reversed(frames)))
+
+    with nn.modules.module.register_module_module_registration_hook(note):
+        yield made_at
+
+
+def _prepare(module: nn.Module, where: str) -> None:
+    count = sum(part.numel() for part in module.parameters() if not nn.parameter.is_lazy(part))
+    if count > MAX_PARAMETERS:
+        raise ToolgenError(f"{where}: the model has {count:,} parameters; the limit is {MAX_PARAMETERS:,}.")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ToolgenError(f"{where}: the model is TorchScript, which torch.export cannot read. Return the nn.Module.")
+    if any(hasattr(part, "calculate_qparams") for part in module.modules()):
+        raise ToolgenError(f"{where}: the model still has its observers. Return what convert_pt2e makes of it.")
+    module.cpu().float()
+    for name, value in module.state_dict().items():
+        if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value) and value.isnan().any():
+            raise ToolgenError(f"{where}: the model's {name} holds NaN. Did its training diverge?")
+    try:
+        module.eval()
+    except NotImplementedError:  # a module that torch.export made
+        from torchao.quantization.pt2e import move_exported_model_to_eval
+
+        move_exported_model_to_eval(module)
+
+
+def _archive(path: Path, data: Path | None) -> Source:
+    if data is None:
+        raise ToolgenError(f"{path} holds no calibration samples. Give them with calibration_data=FILE.npz.")
+    import torchao.quantization.pt2e.quantize_pt2e  # noqa: F401  a converted model needs its operators
+
+    try:
+        with path.open("rb") as file:
+            exported = torch.export.load(file)
+    except Exception as error:
+        advice = f"Save it with torch.export.save from PyTorch {torch.__version__.split('+')[0]}."
+        cause = describe(error).partition(", check the warnings")[0][:120]  # which are not shown
+        raise ToolgenError(f"{path} is not a usable .pt2 archive ({cause}). {advice}") from None
+    module = exported.module(check_guards=False)
+    _prepare(module, str(path))
+    names = exported.graph_signature.user_inputs
+    wanted = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder") if node.name in names]
+    if len(wanted) != len(names) or not all(isinstance(value, torch.Tensor) for value in wanted):
+        raise ToolgenError(f"{path} has an input that is not a tensor. Make it a constant of the model.")
+    ports = None
+    if all(isinstance(extent, int) for value in wanted for extent in value.shape):
+        types_ = [torch.empty(0, dtype=torch.float32 if v.is_floating_point() else v.dtype) for v in wanted]
+        ports = [
+            types.SimpleNamespace(shape=v.shape, dtype=t.numpy().dtype, limit=None)
+            for v, t in zip(wanted, types_, strict=True)
+        ]
+    return Source(path, module, _from_file(data, module, ports, exported.call_spec.in_spec))
+
+
+def _from_file(data: Path, module: nn.Module, ports: Any = None, structure: pytree.TreeSpec | None = None) -> Dataset:
+    calls = samples.read_inputs(data, ports)
+    rows = [tuple(np.asarray(array[row]) for array in calls.inputs) for row in range(len(calls))]
+    dataset = Collector(str(data), "the calibration data", lambda *inputs: None).calibration(rows)
+    if calls.resets is not None:
+        dataset.resets = [True, *calls.resets[1:].tolist()]
+    dataset.structure = structure or dataset.structure
+    return dataset

@@ -1,8 +1,0 @@
-"""A small assembler's assistant. Templates write plain instructions on named values and byte offsets; it steps the
-pointers, assigns the registers, and orders each block so that the core's three vector pipes overlap."""
-
-from toolgen.kernels.helium.assembler.code import Code, Pointer
-from toolgen.kernels.helium.assembler.registers import OutOfRegisters
-from toolgen.kernels.helium.assembler.routine import Routine
-
-__all__ = ["Code", "OutOfRegisters", "Pointer", "Routine"]

@@ -1,0 +1,60 @@
+"""Linear layers and matrix products."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from toolgen.ir import Window, ops
+from toolgen.quantize.builder import Builder
+from toolgen.quantize.core import Layer
+from toolgen.quantize.layers.weights import Weighted, Weights
+from toolgen.quantize.values import Value
+
+
+@dataclass(eq=False)
+class Linear(Weighted):
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return F.linear(x, weight, bias)
+
+    def lower(self, build: Builder, x: Value, weight: Weights, bias: Value) -> Value:
+        x = build.arrange(build.int8(x), x.with_last(-1))
+        integers, quant = weight.integers(build, x, bias.data)
+        return build.apply(ops.Linear(*integers), x, quant=quant)
+
+    def lower_float(self, build: Builder, x: Value, weight: Value, bias: Value) -> Value:
+        x = build.arrange(build.float32(x), x.with_last(-1))
+        *rows, width = x.tensor.shape
+        op = ops.FloatConv(weight.data.reshape(-1, 1, 1, width), bias.data, Window((1, 1)))
+        result = build.apply(op, build.view(x, (1, 1, math.prod(rows), width)))
+        return build.view(result, (*rows, len(bias.data)), x.order)
+
+
+@dataclass(eq=False)
+class MatMul(Layer):
+    """[..., M, K] by [..., K, N], with equal leading axes."""
+
+    factor: float = 1.0
+
+    def forward(self, left: Tensor, right: Tensor) -> Tensor:
+        return left @ right * self.factor
+
+    def lower(self, build: Builder, left: Value, right: Value) -> Value:
+        left, right = build.int8(left), build.int8(right)
+        requant, quant = build.requant(left.q.scale * right.q.scale * self.factor, 255 * 255 * left.shape[-1])
+        op = ops.MatMul(left.q.zero_point, right.q.zero_point, requant)
+        product = build.apply(op, _stack(build, left, False), _stack(build, right, True), quant=quant)
+        return build.view(product, (*left.shape[:-1], right.shape[-1]))
+
+    def lower_float(self, build: Builder, left: Value, right: Value) -> Value:
+        stacks = (_stack(build, build.float32(x), False) for x in (left, right))
+        return build.view(build.apply(ops.FloatMatMul(), *stacks), (*left.shape[:-1], right.shape[-1]))
+
+
+def _stack(build: Builder, x: Value, transposed: bool) -> Value:
+    *batch, rows, columns = range(len(x.order))
+    x = build.arrange(x, (*batch, columns, rows) if transposed else None)
+    return build.view(x, (math.prod(x.tensor.shape[:-2]), *x.tensor.shape[-2:]))

@@ -1,0 +1,36 @@
+"""Normalisation layers. Those with fixed statistics are an `Affine`, which usually folds into a neighbour."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from toolgen.ir import ops
+from toolgen.quantize.builder import Builder
+from toolgen.quantize.core import Layer
+from toolgen.quantize.values import Value
+
+
+@dataclass(eq=False)
+class Norm(Layer):
+    """LayerNorm over the last axis, or RMSNorm when not `centred`."""
+
+    gamma: Tensor
+    beta: Tensor
+    epsilon: float
+    centred: bool
+
+    def forward(self, x: Tensor) -> Tensor:
+        normalise = F.layer_norm if self.centred else F.rms_norm
+        return normalise(x, x.shape[-1:], eps=self.epsilon) * self.gamma + self.beta
+
+    def lower(self, build: Builder, x: Value) -> Value:
+        x, quant = build.arrange(build.int8(x), x.with_last(-1)), build.target.quant
+        op = ops.Norm(self.gamma.numpy(), self.beta.numpy(), self.epsilon, self.centred, x.q, quant)
+        return build.apply(op, x, quant=quant)
+
+    def lower_float(self, build: Builder, x: Value) -> Value:
+        op = ops.FloatNorm(self.gamma.numpy(), self.beta.numpy(), self.epsilon, self.centred)
+        return build.apply(op, build.arrange(build.float32(x), x.with_last(-1)))

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, files, locks, templates and the values that people type."""

@@ -1,0 +1,86 @@
+"""Reading and writing files so that a failure is explained and never leaves half a result."""
+
+import functools
+import hashlib
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from toolgen.support.errors import ToolgenError
+
+MAX_TEXT_BYTES = 16 << 20
+
+
+def shown(path: Path) -> Path:
+    """For a message: relative, if it lies under the working folder."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ToolgenError(f"cannot write {path}: {error.strerror}. Free some space or choose another place.") from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, json.dumps(value, indent=2) + "\n")
+
+
+def read_text(path: Path) -> str:
+    """Read a file that a person may have saved with a byte-order mark or CRLF."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise ToolgenError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise ToolgenError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file")
+    try:
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ToolgenError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise ToolgenError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise ToolgenError(f"{path}: not valid JSON: too deeply nested, or a number is too long") from None
+
+
+def digest(path: Path) -> str | None:
+    """SHA-256 of a file's bytes or of a folder's list of names; None if there is nothing to read."""
+    try:
+        if path.is_dir():
+            names = sorted(name for name in os.listdir(path) if name != "__pycache__" and not name.startswith("."))
+            return digest_of(names)
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def digest_of(value: Any) -> str:
+    """SHA-256 of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@functools.cache
+def code_digest(*parts: str) -> str:
+    """Of the named subpackages and modules of toolgen, so that a change to them rebuilds what they made."""
+    package = Path(__file__).parents[1]
+    paths = sorted(path for part in parts for path in (package / part, *(package / part).rglob("*")))
+    sources = (path for path in paths if path.is_file() and path.suffix != ".pyc")
+    return digest_of({str(path.relative_to(package)): digest(path) for path in sources})
