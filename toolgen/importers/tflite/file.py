@@ -1,0 +1,269 @@
+"""A .tflite file as plain data. The file is untrusted: what leaves here has valid indices, shapes and buffers."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import re
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import tflite
+from flatbuffers.number_types import Int32Flags
+
+from toolgen.ir.tensor import FLOAT32, INT8, INT64, Array, Shape
+from toolgen.support.errors import ToolgenError
+
+MAX_FILE_BYTES = 256 << 20
+MAX_TABLES = 50_000  # tensors and operators, in all
+MAX_ELEMENTS = 1 << 26
+MAX_RANK = 8
+MAX_OPERANDS = 1024
+MAX_NAME = 200
+BUILTIN_CODE_SLOT = 10
+
+Item = TypeVar("Item")
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
+
+
+_OPERATORS, _OPTIONS = _names(tflite.BuiltinOperator), _names(tflite.BuiltinOptions)
+_TYPES = {number: name.lower() for number, name in _names(tflite.TensorType).items()}
+_NUMERIC = {name: np.dtype(name) for name in _TYPES.values() if name in np.sctypeDict} | {"int4": INT8}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape  # a dynamic axis has the extent that the converter stored, usually 1
+    type: str  # in lower case: "int8", "float32", "int4", "resource"
+    scales: Array  # float32: none, one, or one for each position along `axis`
+    zero_points: Array  # as many
+    axis: int
+    data: Array | None  # set on constants, and read-only; int4 comes unpacked
+    is_variable: bool  # an operator keeps its state here
+    dynamic_axes: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of `data`. Types that hold no numbers have the object type."""
+        return _NUMERIC.get(self.type, np.dtype(object))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.type}{list(self.shape)}"
+
+
+class Options(dict[str, Any]):
+    """An operator's options, by the schema's names. Enumerations stay numbers, and vectors are tuples."""
+
+    def __missing__(self, name: str) -> int:
+        return 0  # as TensorFlow Lite reads an operator that has no options
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str  # "CONV_2D", or the name of a custom operator
+    inputs: tuple[Tensor | None, ...]  # None for an optional operand that is left out
+    outputs: tuple[Tensor, ...]
+    options: Options
+    custom_options: bytes | None  # set on custom operators
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    subgraphs: tuple[Subgraph, ...]  # the first is the model; operators call the others by index
+
+
+class _Damaged(Exception):
+    pass
+
+
+def read(path: Path) -> Model:
+    try:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+            raise ToolgenError(f"{path} has {size >> 20:,} MiB, and the limit is {MAX_FILE_BYTES >> 20} MiB")
+        with path.open("rb") as file:
+            data = file.read(size)
+    except OSError as error:
+        raise ToolgenError(f"cannot read {path}: {error.strerror}") from None
+    return parse(data, str(path))
+
+
+def parse(data: bytes, name: str = "the .tflite") -> Model:
+    if data.startswith(b"version https://git-lfs"):
+        raise ToolgenError(f"{name} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    if data[4:8] != b"TFL3":
+        raise ToolgenError(f"{name} is not a TensorFlow Lite file: it lacks the mark TFL3. Convert or copy it again.")
+    try:
+        return _Reader(data, name).model()
+    except _Damaged as damage:
+        reason = str(damage)
+    except (struct.error, TypeError, ValueError, IndexError, OverflowError):  # how flatbuffers meets a bad offset
+        reason = "an offset points outside it"
+    raise ToolgenError(f"{name} is damaged or cut short: {reason}. Convert or copy it again.")
+
+
+def _check(condition: object, reason: str) -> None:
+    if not condition:
+        raise _Damaged(reason)
+
+
+def _at(items: Sequence[Item], index: int, kind: str) -> Item:
+    _check(0 <= index < len(items), f"there is no {kind} {index}")
+    return items[index]
+
+
+class _Reader:
+    def __init__(self, data: bytes, name: str) -> None:
+        self._data, self._name = data, name
+        self._root = tflite.Model.GetRootAs(data)
+        self._tables = 0
+        # Tables may share their vectors, so a small file could ask for a great deal of memory and time.
+        self._bytes_left = 8 * len(data) + (1 << 20)
+
+    def model(self) -> Model:
+        root = self._root
+        _check(root.Version() == 3, f"its schema has version {root.Version()}, not 3")
+        _check(root.SubgraphsLength(), "it holds no graph")
+        if b"COMPRESSION_METADATA" in self._each(root.Metadata, root.MetadataLength(), lambda entry: entry.Name()[:32]):
+            raise ToolgenError(f"{self._name} has compressed weights. Give the file from before the compression.")
+        self._codes = self._each(root.OperatorCodes, root.OperatorCodesLength(), self._code)
+        return Model(self._each(root.Subgraphs, root.SubgraphsLength(), self._subgraph))
+
+    def _each(self, table: Callable[[int], Any], count: int, convert: Callable[[Any], Item]) -> tuple[Item, ...]:
+        _check(4 * count <= len(self._data), "a list is longer than the file")
+        self._tables += count
+        if self._tables > MAX_TABLES:
+            raise ToolgenError(f"{self._name} has more than {MAX_TABLES:,} tensors and operators, which is the limit")
+        return tuple(convert(table(index)) for index in range(count))
+
+    def _spend(self, count: int) -> None:
+        self._bytes_left -= count
+        _check(self._bytes_left >= 0, "its parts overlap")
+
+    def _vector(self, array: Array | int) -> Array:
+        """The package gives 0 for a vector that is absent."""
+        if isinstance(array, int):
+            return np.zeros(0, INT64)
+        self._spend(array.nbytes)
+        return array
+
+    def _numbers(self, array: Array | int, limit: int) -> tuple[Any, ...]:
+        vector = self._vector(array)
+        _check(vector.size <= limit, f"a list has {vector.size:,} entries, where at most {limit} can be")
+        return tuple(vector.tolist())
+
+    def _text(self, text: bytes | None) -> str:
+        self._spend(len(text or b""))
+        decoded = (text or b"")[:MAX_NAME].decode(errors="replace")
+        return "".join(letter if letter.isprintable() else "?" for letter in decoded)
+
+    def _code(self, code: Any) -> tuple[str, bool]:
+        # The larger of two fields counts. The package's BuiltinCode() ignores the newer one below 127.
+        number = max(code._tab.GetSlot(BUILTIN_CODE_SLOT, 0, Int32Flags), code.DeprecatedBuiltinCode())
+        if number == tflite.BuiltinOperator.CUSTOM:
+            return self._text(code.CustomCode()), True
+        return _OPERATORS.get(number, f"operator {number}"), False
+
+    def _subgraph(self, graph: Any) -> Subgraph:
+        tensors = self._each(graph.Tensors, graph.TensorsLength(), self._tensor)
+
+        def listed(indices: Array | int) -> tuple[Tensor, ...]:
+            return tuple(_at(tensors, index, "tensor") for index in self._numbers(indices, MAX_OPERANDS))
+
+        def operator(table: Any) -> Operator:
+            name, is_custom = _at(self._codes, table.OpcodeIndex(), "operator code")
+            indices = self._numbers(table.InputsAsNumpy(), MAX_OPERANDS)
+            inputs = tuple(None if index == -1 else _at(tensors, index, "tensor") for index in indices)
+            custom = self._vector(table.CustomOptionsAsNumpy()).tobytes() if is_custom else None
+            return Operator(name, inputs, listed(table.OutputsAsNumpy()), self._options(table), custom)
+
+        operators = self._each(graph.Operators, graph.OperatorsLength(), operator)
+        return Subgraph(listed(graph.InputsAsNumpy()), listed(graph.OutputsAsNumpy()), operators)
+
+    def _options(self, operator: Any) -> Options:
+        kind = getattr(tflite, _OPTIONS.get(operator.BuiltinOptionsType(), ""), None)
+        if kind is None or (table := operator.BuiltinOptions()) is None:
+            return Options()
+        stored, options = kind(), Options()
+        stored.Init(table.Bytes, table.Pos)
+        for name, getter in _getters(kind).items():
+            value = getter(stored)
+            if getter.__name__.endswith("AsNumpy"):
+                value = self._numbers(value, MAX_OPERANDS)
+            options[name] = self._text(value) if value is None or isinstance(value, bytes) else value
+        return options
+
+    def _tensor(self, tensor: Any) -> Tensor:
+        name, shape = self._text(tensor.Name()), self._numbers(tensor.ShapeAsNumpy(), MAX_RANK)
+        _check(min(shape, default=0) >= 0, f"the tensor '{name}' has the shape {list(shape)}")
+        if math.prod(max(extent, 1) for extent in shape) > MAX_ELEMENTS:
+            raise ToolgenError(f"{self._name}: the tensor '{name}' is {list(shape)}, more than a microcontroller holds")
+        if tensor.Sparsity():
+            raise ToolgenError(f"{self._name}: '{name}' is sparse. Convert the model without EXPERIMENTAL_SPARSITY.")
+        kind = _TYPES.get(tensor.Type(), f"type {tensor.Type()}")
+        signature = self._numbers(tensor.ShapeSignatureAsNumpy(), MAX_RANK)
+        dynamic = tuple(axis for axis, extent in enumerate(signature[: len(shape)]) if extent < 0)
+        data = self._constant(name, shape, kind, tensor.Buffer())
+        return Tensor(name, shape, kind, *self._scales(name, shape, tensor), data, tensor.IsVariable(), dynamic)
+
+    def _scales(self, name: str, shape: Shape, tensor: Any) -> tuple[Array, Array, int]:
+        stored = tensor.Quantization()
+        if stored is None or not stored.ScaleLength():
+            return np.zeros(0, FLOAT32), np.zeros(0, INT64), 0
+        scales, zero_points = self._vector(stored.ScaleAsNumpy()), self._vector(stored.ZeroPointAsNumpy())
+        _check(np.all(np.isfinite(scales) & (scales >= 0)), f"a scale of '{name}' is negative or not finite")
+        _check(zero_points.size in (0, 1, scales.size), f"the scales and zero points of '{name}' differ in number")
+        _check(np.all((zero_points >= -(1 << 31)) & (zero_points < 1 << 31)), f"a zero point of '{name}' is too large")
+        # Older converters gave a depthwise layer's bias the axis of its weights.
+        axis = stored.QuantizedDimension() if scales.size > 1 and len(shape) > 1 else 0
+        fits = scales.size == 1 or (0 <= axis < len(shape) and shape[axis] == scales.size)
+        _check(fits, f"'{name}' has {scales.size} scales for the shape {list(shape)}")
+        return scales, np.broadcast_to(zero_points if zero_points.size else 0, scales.shape), axis
+
+    def _constant(self, name: str, shape: Shape, kind: str, index: int) -> Array | None:
+        if index == 0 and not self._root.BuffersLength():
+            return None
+        buffer = self._root.Buffers(_at(range(self._root.BuffersLength()), index, "buffer"))
+        if buffer.Offset() > 1:  # stored after the flatbuffer
+            raw = np.frombuffer(self._data, np.uint8, buffer.Size(), buffer.Offset())
+        else:
+            raw = buffer.DataAsNumpy()
+        if isinstance(raw, int) or not raw.size or kind not in _NUMERIC:
+            return None
+        size = math.prod(shape)
+        wanted = (size + 1) // 2 if kind == "int4" else size * _NUMERIC[kind].itemsize
+        _check(raw.size >= wanted, f"'{name}' is {kind}{list(shape)}, but has {raw.size:,} bytes")
+        if kind == "int4":  # two to a byte, the low half first
+            self._spend(size)
+            packed = raw[:wanted].view(INT8)
+            return np.stack([packed << 4 >> 4, packed >> 4], axis=1).ravel()[:size].reshape(shape)
+        return np.asarray(raw[:wanted] != 0 if kind == "bool" else raw[:wanted].view(_NUMERIC[kind])).reshape(shape)
+
+
+@functools.cache
+def _getters(kind: type) -> dict[str, Callable[[Any], Any]]:
+    """The fields of one of the package's option classes, by the schema's names."""
+    return {
+        re.sub(r"(?<!^)(?=[A-Z])", "_", name.removesuffix("AsNumpy")).lower(): method
+        for name, method in vars(kind).items()
+        if inspect.isfunction(method) and method.__code__.co_argcount == 1 and not name.endswith(("Length", "IsNone"))
+    }
