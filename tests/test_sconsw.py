@@ -45,9 +45,18 @@ def test_it_sets_up_once_and_recovers_from_an_interruption(sconsw):
     assert sconsw("run", "board=alif_e8") == (0, "-m SCons run board=alif_e8\n")
 
 
-def test_it_installs_missing_tools_or_says_how(sconsw):
+def test_it_installs_missing_tools_or_says_how(sconsw, tmp_path):
     status, printed = sconsw()
     assert status and "sudo dnf install qemu-system-arm" in printed and "brew install qemu" in printed
-    status, printed = sconsw(programs={"apt-get": '#!/bin/sh\necho "apt-get $*"', "dpkg": "#!/bin/sh"})
-    assert not status
-    assert printed.index("installing missing system packages: qemu-system-arm") < printed.index("apt-get install -y")
+    apt = '#!/bin/sh\necho "apt-get $*"; echo "$*" >>asked; [ -z "${APT_FAILS:-}" ]'
+    status, printed = sconsw(programs={"apt-get": apt, "dpkg": "#!/bin/sh"}, APT_FAILS="1")
+    assert status and "apt-get install -y" in printed
+    status, printed = sconsw()
+    assert not status and "installing missing system packages: qemu-system-arm" in printed and "apt-get" not in printed
+    assert (tmp_path / "my clone/asked").read_text().count("install -y") == 2
+
+
+def test_it_installs_an_extra_when_a_word_needs_it(sconsw):
+    assert "-e .\n" in sconsw("npu=0", programs={"qemu-system-arm": ""})[1]
+    assert "-e .[npu,labgrid]\n" in sconsw("hil", "npu=1", "place=e8")[1]
+    assert sconsw("npu=1") == (0, "-m SCons npu=1\n")

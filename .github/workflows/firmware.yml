@@ -10,6 +10,14 @@ permissions:
   contents: read
 
 jobs:
+  checks:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2 # .ci/run fetches actionlint with it
+      - run: .ci/run
+
   emulator:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
