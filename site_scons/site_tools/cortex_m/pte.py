@@ -1,4 +1,4 @@
-"""Pte: a model source (.py, .pt2 or .pte) to build/models/<name>.pte."""
+"""Pte: a model source (.py, .pt2, .onnx, .tflite or .pte) to build/models/<name>.pte."""
 
 import shutil
 from dataclasses import fields
@@ -7,17 +7,21 @@ from typing import Any
 
 from SCons.Environment import Base as Environment
 
+from toolgen import pte as pte_files
 from toolgen.codegen.options import c_name
 from toolgen.export import cache as export_cache
 from toolgen.export import process
 from toolgen.export.options import ExportOptions
+from toolgen.importers.advice import advice
 from toolgen.support.errors import ToolgenError
+from toolgen.support.files import code_digest, shown, write_atomically
 
 from .actions import file_node, method, path_of, step
 from .build_folder import build_folder
 from .settings import option, options
 
-_SUFFIXES = (".py", ".pt2", ".pte")
+_SUFFIXES = (".py", ".pt2", ".onnx", ".tflite", ".pte")
+_QUANTISER_OPTIONS = ("calibration", "calibration_data", "precision", "keep_int16", "keep_float")
 _sources: dict[Path, Any] = {}
 
 
@@ -39,8 +43,9 @@ def pte(env: Environment, sources: Any, **overrides: Any) -> list[Any]:
 
 def _one(env: Environment, node: Any) -> Any:
     path = path_of(node)
-    if path.suffix not in _SUFFIXES:
-        raise ToolgenError(f"{node}: a model source is a {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]} file")
+    if (suffix := path.suffix.lower()) not in _SUFFIXES:
+        kinds = f"a model source is a {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]} file"
+        raise ToolgenError(f"{node}: {kinds}{advice(path)}")
     if not node.has_builder() and not path.is_file():
         raise ToolgenError(f"{node}: there is no such model source")
     target = build_folder(env) / "models" / f"{c_name(path.stem)}.pte"
@@ -50,7 +55,7 @@ def _one(env: Environment, node: Any) -> Any:
     # A model's macros are in capitals, so names must differ in more than case.
     if (other := _sources.setdefault(target.with_stem(target.stem.upper()), node)) is not node:
         raise ToolgenError(f"{other} and {node} are both named {target.stem}. Rename one.")
-    built = _copy(env, node, target) if path.suffix == ".pte" else _export(env, node, target)
+    built = {".pte": _copy, ".tflite": _tflite}.get(suffix, _export)(env, node, target)
     made.attributes.samples = built[1] if len(built) > 1 else None
     made.attributes.reads = built[2] if len(built) > 2 else None
     env.NoCache(built)
@@ -79,6 +84,33 @@ def _copy(env: Environment, node: Any, target: Path) -> Any:
             shutil.copyfile(path_of(source), destination)
 
     return step(env, targets, sources, [floors, option(env, "keep_float")], copy, "copy")
+
+
+def _tflite(env: Environment, node: Any, target: Path) -> Any:
+    """A quantised file is imported in this process. A float or hybrid one is exported, as any float model is."""
+    from toolgen.importers.tflite import file, importer
+
+    path = path_of(node)
+    # A file that the build has yet to make cannot be read. Only a float one would come with samples.
+    if node.has_builder():
+        needs_export = bool(option(env, "calibration_data"))
+    else:
+        needs_export = not importer.is_quantised(file.read(shown(path)))
+    if needs_export:
+        return _export(env, node, target)
+    if any(floor is not None for floor in options(env, "min_accuracy", "min_sqnr").values()):
+        raise ToolgenError(f"{node} is already quantised, so min_accuracy= and min_sqnr= have no float model to go by")
+    given = options(env, *_QUANTISER_OPTIONS)
+    ignored = [f"{name}=" for name, value in given.items() if value and value != getattr(ExportOptions, name)]
+
+    def work() -> None:
+        if not importer.is_quantised(model := file.read(shown(path))):
+            raise ToolgenError(f"{node} is a float model. Give calibration_data=, an .npz or .npy of typical inputs.")
+        if ignored:
+            print(f"warning: {node} is already quantised, so it is not changed by {' or '.join(ignored)}")
+        write_atomically(target, pte_files.write(importer.to_graph(model, str(node))))
+
+    return step(env, [target], [node], [ignored, code_digest("importers/tflite", "ir", "pte")], work, "import")
 
 
 def _export(env: Environment, node: Any, target: Path) -> Any:

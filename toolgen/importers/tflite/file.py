@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import math
 import re
 import struct
@@ -184,7 +185,8 @@ class _Reader:
         return _OPERATORS.get(number, f"operator {number}"), False
 
     def _subgraph(self, graph: Any) -> Subgraph:
-        tensors = self._each(graph.Tensors, graph.TensorsLength(), self._tensor)
+        numbers = itertools.count()
+        tensors = self._each(graph.Tensors, graph.TensorsLength(), lambda table: self._tensor(table, next(numbers)))
 
         def listed(indices: Array | int) -> tuple[Tensor, ...]:
             return tuple(_at(tensors, index, "tensor") for index in self._numbers(indices, MAX_OPERANDS))
@@ -212,8 +214,10 @@ class _Reader:
             options[name] = self._text(value) if value is None or isinstance(value, bytes) else value
         return options
 
-    def _tensor(self, tensor: Any) -> Tensor:
-        name, shape = self._text(tensor.Name()), self._numbers(tensor.ShapeAsNumpy(), MAX_RANK)
+    def _tensor(self, tensor: Any, number: int) -> Tensor:
+        # The converter joins the names of all the layers that it fused.
+        name = self._text(tensor.Name()).split(";")[0] or f"tensor{number}"
+        shape = self._numbers(tensor.ShapeAsNumpy(), MAX_RANK)
         _check(min(shape, default=0) >= 0, f"the tensor '{name}' has the shape {list(shape)}")
         if math.prod(max(extent, 1) for extent in shape) > MAX_ELEMENTS:
             raise ToolgenError(f"{self._name}: the tensor '{name}' is {list(shape)}, more than a microcontroller holds")

@@ -1,0 +1,1 @@
+"""One rule for each operator, by family. Each module registers its own."""

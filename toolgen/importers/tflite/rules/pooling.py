@@ -1,0 +1,38 @@
+"""Pools and resizing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from toolgen.importers.tflite.call import Call, rule
+from toolgen.importers.tflite.rules.movement import take
+from toolgen.importers.tflite.rules.weighted import window
+from toolgen.importers.tflite.scaling import limits, round_away
+from toolgen.ir import Tensor, ops
+from toolgen.ir.tensor import FLOAT32, INT8, require
+from toolgen.ir.window import Pair
+
+
+@rule("AVERAGE_POOL_2D", "MAX_POOL_2D")
+def pool(call: Call) -> Tensor:
+    x, options = call.input(0, INT8, rank=4), call.options
+    geometry = window(call, (options["filter_height"], options["filter_width"]), (x.shape[1], x.shape[2]))
+    kind = ops.MaxPool if call.operator.name == "MAX_POOL_2D" else ops.AvgPool
+    return call.add(kind(geometry, *limits(call.output, options["fused_activation_function"])), x)
+
+
+def _new_size(call: Call) -> Pair:
+    shape = call.output.shape
+    require(len(shape) == 4 and list(shape[1:3]) == call.integers(1, 2), "its size operand and its output disagree")
+    return shape[1], shape[2]
+
+
+@rule("RESIZE_NEAREST_NEIGHBOR")
+def resize_nearest(call: Call) -> Tensor:
+    x, corners = call.input(0, rank=4), call.options["align_corners"]
+    for axis, size in reversed(list(enumerate(_new_size(call), start=1))):
+        ends, extent = int(corners and size > 1), x.shape[axis]
+        centres = np.arange(size, dtype=FLOAT32) + np.float32(0.5 * call.options["half_pixel_centers"])
+        source = centres * (np.float32(extent - ends) / np.float32(size - ends))
+        x = take(call, x, axis, np.minimum(round_away(source) if corners else np.floor(source), extent - 1))
+    return x

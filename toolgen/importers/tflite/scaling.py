@@ -1,0 +1,81 @@
+"""From a file's scales to integers, as TFLM does it.
+
+Whether a product of scales is taken in float32 or in float64 changes the last bits of a multiplier, and TFLM's
+operators differ in that. So each rule says which, and `np.float32` there is never an accident.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from tflite import ActivationFunctionType as Activation
+
+from toolgen.ir import Array, Quant, Requant, Tensor
+from toolgen.ir.fixed_point import rescale, wide
+from toolgen.ir.tensor import require
+
+ACTIVATIONS = {
+    Activation.NONE: (-math.inf, math.inf),
+    Activation.RELU: (0, math.inf),
+    Activation.RELU6: (0, 6),
+    Activation.RELU_N1_TO_1: (-1, 1),
+}
+
+
+class Factor(NamedTuple):
+    """multiplier / 2^31 * 2^shift, with the multiplier between 2^30 and 2^31."""
+
+    multiplier: int
+    shift: int
+
+    @classmethod
+    def of(cls, real: float | np.floating) -> Factor:
+        require(abs(float(real)) < 1 << 30, f"its scales give the factor {real:.3g}, which is too large")
+        fraction, shift = math.frexp(real)
+        multiplier = int(round_away(fraction * (1 << 31)))
+        if abs(multiplier) == 1 << 31:
+            multiplier, shift = multiplier // 2, shift + 1
+        return cls(0, 0) if shift < -31 else cls(multiplier, shift)
+
+    def apply(self, values: ArrayLike) -> Array:
+        return rescale(values, self.multiplier, self.shift)
+
+
+def round_away(values: ArrayLike) -> Array:
+    """To nearest, ties away from zero."""
+    exact = np.asarray(values, np.float64)
+    whole = np.trunc(exact)
+    return np.asarray(whole + np.trunc(2 * (exact - whole)))
+
+
+def quant(x: Tensor) -> Quant:
+    require(x.quant, f"the tensor {x} has no scale")
+    assert x.quant
+    limits = np.iinfo(x.dtype)
+    require(limits.min <= x.quant.zero_point <= limits.max, f"the zero point {x.quant.zero_point} is no {x.dtype}")
+    return x.quant
+
+
+def scale32(x: Tensor) -> np.float32:
+    return np.float32(quant(x).scale)
+
+
+def real_limits(activation: int) -> tuple[float, float]:
+    require(activation in ACTIVATIONS, "its fused activation is not a ReLU")
+    return ACTIVATIONS[activation]
+
+
+def limits(y: Tensor, activation: int = Activation.NONE) -> tuple[int, int]:
+    """The stored values that a fused activation lets through."""
+    steps = np.clip(np.array(real_limits(activation), np.float32) / scale32(y), -1e9, 1e9)
+    low, high = np.clip(round_away(steps) + quant(y).zero_point, np.iinfo(y.dtype).min, np.iinfo(y.dtype).max)
+    return int(low), int(high)
+
+
+def requant(factors: list[Factor], y: Tensor, activation: int = Activation.NONE) -> Requant:
+    """For sums of 32 bits."""
+    multipliers, shifts = wide(factors).T
+    return Requant(multipliers, shifts, quant(y).zero_point, *limits(y, activation))
