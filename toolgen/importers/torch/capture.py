@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from toolgen.importers.torch import rules  # noqa: F401  registers the rules
+from toolgen.importers.torch import rules, state  # noqa: F401  importing the rules registers them
 from toolgen.importers.torch.blame import describe, where
 from toolgen.importers.torch.origins import name_layers, operator_name
 from toolgen.importers.torch.source import Source
@@ -39,7 +39,8 @@ def export(source: Source) -> ExportedProgram:
     args, kwargs = source.calibration.arguments(source.calibration.inputs[0])
     try:
         with torch.no_grad(), _without_looking_at_data():
-            exported = torch.export.export(source.module, args, kwargs)
+            with state.exposed(source.module, source.buffers):
+                exported = torch.export.export(source.module, args, kwargs)
             if len(exported.graph.nodes) > MAX_OPERATORS:
                 advice = "Use nn.LSTM or nn.GRU, or one step a call, in place of a long Python loop."
                 raise ToolgenError(f"{source.where}: the model has more than {MAX_OPERATORS:,} operators. {advice}")

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
-from torch import nn
-from torch.utils import _pytree as pytree
 
 from toolgen.accuracy.quality import Tally
 from toolgen.accuracy.samples import Calls
-from toolgen.importers.torch.blame import blaming
+from toolgen.importers.torch import state
 from toolgen.importers.torch.source import Source
 from toolgen.quantize.core import FloatGraph
 from toolgen.quantize.dataset import Dataset
@@ -23,20 +19,17 @@ SAME_DB = 15  # masks and training's simulated rounding make small differences
 
 def run(source: Source, dataset: Dataset, name: str) -> Calls:
     """The model's outputs for every call. It is left in the state that it was in."""
-    reset, rows = _resetter(source.module), []
-    for index, (is_first, inputs) in enumerate(dataset):
+    buffers, rows = source.buffers, []
+    for index, is_first in enumerate(dataset.resets):
         if is_first:
-            reset()
-        args, kwargs = dataset.arguments(inputs)
-        advice = f"That input is {', '.join(str(list(tensor.shape)) for tensor in inputs)}."
-        with blaming(source.where, f"on {name} call {index}, the model", advice), torch.no_grad():
-            results = [leaf for leaf in pytree.tree_leaves(source.module(*args, **kwargs)) if torch.is_tensor(leaf)]
+            state.reset(buffers)
+        results = source.call(dataset, name, index)
         rows.append(
             [(result.float() if result.is_floating_point() else result).detach().numpy().copy() for result in results]
         )
         if any(np.isnan(result).any() for result in rows[-1]):
             raise ToolgenError(f"{source.where}: the float model gives NaN on {name} call {index}. Mend that first.")
-    reset()
+    state.reset(buffers)
     stacked = [torch.stack(column).numpy() for column in zip(*dataset.inputs, strict=True)]
     is_ragged = len({tuple(result.shape for result in row) for row in rows}) > 1  # the export explains why
     outputs = [] if is_ragged else [np.stack(column) for column in zip(*rows, strict=True)]
@@ -61,27 +54,6 @@ def _labels(source: Source, dataset: Dataset, outputs: list[np.ndarray]) -> np.n
             "Give the index of the score that should be highest, from 0, and not a one-hot vector."
         )
     return labels
-
-
-def _resetter(module: nn.Module) -> Callable[[], None]:
-    """A function that puts every buffer, and every plain attribute, back as it is now."""
-    buffers = [
-        (owner, name, buffer, buffer.clone())
-        for owner in module.modules()
-        for name, buffer in owner.named_buffers(recurse=False)
-        if not nn.parameter.is_lazy(buffer)
-    ]
-    attributes = [(vars(owner), dict(vars(owner))) for owner in module.modules()]
-
-    def reset() -> None:
-        for current, saved in attributes:
-            current.update((name, value) for name, value in saved.items() if value is None or torch.is_tensor(value))
-        for owner, name, buffer, value in buffers:
-            if not torch.equal(buffer, value):
-                buffer.detach().copy_(value)
-            owner._buffers[name] = buffer
-
-    return reset
 
 
 def check_same(source: Source, program: FloatGraph, calls: Calls) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 import random
+import re
 import sys
 import traceback
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +22,15 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from toolgen.accuracy import samples
+from toolgen.importers.torch import state, torchscript
 from toolgen.importers.torch.blame import Place, blaming, describe, shown, users_place
 from toolgen.importers.torch.data import Collector
+from toolgen.importers.torch.watch import tensors_in
 from toolgen.quantize.dataset import Dataset
 from toolgen.support.errors import ToolgenError
 
 MAX_PARAMETERS = 1 << 26
+EAGER_QUANTISED = re.compile(r"torch\.(ao\.)?nn\.(intrinsic\.)?quantized\.(?!reference)")
 SIGNATURES = {"model": "returns the nn.Module", "calibration": "gives typical inputs"}
 
 
@@ -38,10 +43,28 @@ class Source:
     exported: ExportedProgram | None = None
     # Where each module was made, by its path. A stock module has no line of the user's in its forward.
     places: dict[str, Place] = field(default_factory=dict)
+    keeps_layout: bool = False  # the ports keep the axis order of the model's file
+    warnings: list[str] = field(default_factory=list)  # for the build to show
 
     @property
     def where(self) -> str:
         return shown(self.places[""]) if "" in self.places else str(self.path)
+
+    @cached_property
+    def buffers(self) -> list[state.Buffer]:
+        """The model's state."""
+        call = partial(self.call, self.calibration, "calibration")
+        sizes = [sum(float(x.float().abs().sum()) for x in inputs) for inputs in self.calibration.inputs]
+        varied = sorted({0, int(np.argmax(sizes)), len(sizes) - 1})
+        return state.find(self.module, call, varied, self.where)
+
+    def call(self, dataset: Dataset, name: str, index: int) -> list[torch.Tensor]:
+        """The float model's results for one sample."""
+        inputs = dataset.inputs[index]
+        args, kwargs = dataset.arguments(inputs)
+        advice = f"That input is {', '.join(str(list(tensor.shape)) for tensor in inputs)}."
+        with blaming(self.where, f"on {name} call {index}, the model", advice), torch.no_grad():
+            return tensors_in(self.module(*args, **kwargs))
 
 
 @contextmanager
@@ -81,6 +104,7 @@ def _python(path: Path, data: Path | None) -> Source:
         kind = "None" if module is None else f"a value of type {type(module).__name__}"
         raise ToolgenError(f"{where}: model() returns {kind}, but must return an instance of torch.nn.Module.")
     _prepare(module, where)
+    module = torchscript.hide(module)
 
     if data:
         calibration = _from_file(data, module)
@@ -128,8 +152,7 @@ def _prepare(module: nn.Module, where: str) -> None:
     count = sum(part.numel() for part in module.parameters() if not nn.parameter.is_lazy(part))
     if count > MAX_PARAMETERS:
         raise ToolgenError(f"{where}: the model has {count:,} parameters; the limit is {MAX_PARAMETERS:,}.")
-    if isinstance(module, torch.jit.ScriptModule):
-        raise ToolgenError(f"{where}: the model is TorchScript, which torch.export cannot read. Return the nn.Module.")
+    _refuse_eager_quantisation(module, where)
     if any(hasattr(part, "calculate_qparams") for part in module.modules()):
         raise ToolgenError(f"{where}: the model still has its observers. Return what convert_pt2e makes of it.")
     module.cpu().float()
@@ -142,6 +165,18 @@ def _prepare(module: nn.Module, where: str) -> None:
         from torchao.quantization.pt2e import move_exported_model_to_eval
 
         move_exported_model_to_eval(module)
+
+
+def _refuse_eager_quantisation(module: nn.Module, where: str) -> None:
+    for name, part in module.named_modules():
+        is_script = isinstance(part, torch.jit.ScriptModule)
+        kind = part._c.qualified_name if is_script else type(part).__module__
+        if EAGER_QUANTISED.search(kind) and "Functional" not in f"{kind}{type(part)}":
+            raise ToolgenError(
+                f"{where}: {f'the layer {name}' if name else 'the model'} comes from eager-mode quantisation, whose "
+                "packed operators cannot be exported. Return the float model, as it was before prepare() or "
+                "quantize_dynamic(), and toolgen quantises it; or train it with toolgen.frontend.Quantizer."
+            )
 
 
 def _archive(path: Path, data: Path | None) -> Source:

@@ -1,0 +1,71 @@
+"""Watch one call of the float model, operator by operator: what it overwrites, and that it stays within limits."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from toolgen.importers.torch.blame import shown, users_place
+from toolgen.ir.tensor import MAX_ELEMENTS
+from toolgen.support.errors import ToolgenError
+
+
+def storage(tensor: Tensor) -> int:
+    """Equal for tensors that share their memory."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def overwritten(op: OpOverload, args: Any, kwargs: Any) -> Iterator[Tensor]:
+    for position, parameter in enumerate(op._schema.arguments):
+        if parameter.alias_info and parameter.alias_info.is_write:
+            yield from tensors_in(args[position] if position < len(args) else kwargs.get(parameter.name))
+
+
+class Watch(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, where: str) -> None:
+        super().__init__()
+        self.written: set[int] = set()  # storages
+        self.refusal: ToolgenError | None = None  # TorchScript's interpreter loses an exception's type
+        self._where = where
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if isinstance(op, OpOverload):
+            self.written.update(map(storage, overwritten(op, args, kwargs)))
+            for result in _results_without_computing(op, args, kwargs):
+                if result.numel() > MAX_ELEMENTS:
+                    self.refusal = self._too_large(op, result)
+                    raise self.refusal
+        return op(*args, **kwargs)
+
+    def _too_large(self, op: OpOverload, result: Tensor) -> ToolgenError:
+        place = users_place((frame.filename, frame.lineno or 0) for frame in traceback.extract_stack())
+        return ToolgenError(
+            f"{shown(place) if place else self._where}: the result of {op.overloadpacket.__name__} has the shape "
+            f"{list(result.shape)}, which is beyond the limit of {MAX_ELEMENTS:,} elements. Make the tensor smaller."
+        )
+
+
+def _results_without_computing(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
+    try:
+        args, kwargs = pytree.tree_map_only(Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
+        if any(parameter.name == "device" and parameter.kwarg_only for parameter in op._schema.arguments):
+            kwargs = {**kwargs, "device": torch.device("meta")}
+        elif not tensors_in((args, kwargs)):
+            return []
+        return tensors_in(op(*args, **kwargs))
+    except Exception:  # the shape depends on the values, or the real call is about to give a better message
+        return []
