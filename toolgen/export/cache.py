@@ -17,7 +17,7 @@ from toolgen.support.files import digest, digest_of, write_atomically
 def export(
     cache: Path, source: Path, pte: Path, options: ExportOptions, progress: Callable[[str], None], store: bool = True
 ) -> None:
-    # Any installed package may have had a part in an export, and their files are not recorded one by one.
+    # Any installed package may have had a part in an export, and their compiled modules are not recorded.
     key = [pte.name, digest(source), exporter.recipe(source, options), exporter.installed_packages(), sys.version]
     shelf = cache / "toolgen-exports" / digest_of(key)
     for entry in sorted(shelf.glob("[!.]*")):

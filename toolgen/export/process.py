@@ -12,8 +12,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from toolgen.export.options import ExportOptions
+from toolgen.export.record import reads_unchanged as reads_unchanged
 from toolgen.support.errors import ToolgenError
-from toolgen.support.files import code_digest, digest
+from toolgen.support.files import code_digest
 
 
 def products(pte: Path) -> tuple[Path, Path, Path]:
@@ -69,22 +70,3 @@ def recipe(source: Path, options: ExportOptions) -> list[object]:
 def installed_packages() -> list[str]:
     """Names with versions, found without importing anything."""
     return sorted({info.stem.lower() for folder in sys.path for info in Path(folder).glob("*.dist-info")})
-
-
-def name_of_read(path: Path, source: Path, project: Path) -> str:
-    """A name that holds in another clone: from the model's folder, or after `#/` from the project's."""
-    folder = source.resolve().parent
-    if path.is_relative_to(project.resolve()) and not path.is_relative_to(folder):
-        return f"#/{path.relative_to(project.resolve())}"
-    return os.path.relpath(path, folder)
-
-
-def reads_unchanged(record: Path, source: Path, project: Path) -> bool:
-    """Whether everything that an earlier export of `source` read is still as it was."""
-    try:
-        reads = json.loads(record.read_bytes())["reads"]
-    except (OSError, ValueError, KeyError):
-        return False
-    folder = source.resolve().parent
-    paths = (project / name[2:] if name.startswith("#/") else folder / name for name in reads)
-    return [digest(path) for path in paths] == list(reads.values())

@@ -1,20 +1,23 @@
-"""Record the user's modules, data files and folders that an export reads."""
+"""Watch which modules, data files and folders an export depends on. toolgen/export/record.py describes the result."""
 
 import ast
 import os
-import site
+import re
 import sys
 import sysconfig
 import time
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from toolgen.export.process import name_of_read
+from toolgen.export.record import VERSION, name_of_read, oldest_first, package_folders
 from toolgen.support.files import digest
 
-VERSION = 1
-_PATH_MODULES = ("pathlib", "genericpath", "posixpath")
+_PATH_MODULES = ("pathlib", "genericpath", "posixpath", "glob", __name__)
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev/null", "/dev/urandom", "/etc", "/usr/lib")
+_NATIVE_FORMATS = (".safetensors", ".h5", ".hdf5", ".onnx", ".tflite", ".gguf")
+_USES_TIMES = re.compile(rb"st_[mc]time|get[mc]time")
 
 
 class Reads:
@@ -24,24 +27,44 @@ class Reads:
         self._source, self._project, self._began = source.resolve(), Path.cwd(), time.time()
         self._read = {self._source, *([_as_named(data)] if data else [])}
         self._written: set[Path] = set()
-        self._watching = True
+        self._examined: set[Path] = set()  # found by stat, and perhaps never opened
+        self._scanned: set[Path] = set()  # by os.scandir, whose entries give their times unseen
+        self._libraries = package_folders(source)
         archives = (entry for entry in sys.path if entry.endswith(".zip"))  # Python lists one that need not exist
-        libraries = [sysconfig.get_path("stdlib"), *archives, *site.getsitepackages(), site.getusersitepackages()]
-        system = ["/proc", "/sys", "/dev/null", "/dev/urandom", "/etc", "/usr/lib", str(Path(__file__).parents[1])]
-        self._foreign = [Path(folder).resolve() for folder in (*libraries, *system)]
+        self._python = [Path(folder).resolve() for folder in (sysconfig.get_path("stdlib"), *archives)]
+        self._system = [Path(folder) for folder in _SYSTEM_FOLDERS]
+        # toolgen, torch and what they import are known by their versions, wherever they are installed.
+        loaded = (module for name, module in list(sys.modules.items()) if "." not in name)
+        self._own = [Path(file).resolve().parent for file in _files_of(loaded) if file.endswith("__init__.py")]
+        self._watching = True
         sys.addaudithook(self._audit)
-        self._real_stat, os.stat = os.stat, self._stat  # it raises no audit event
+        self._real_stat, os.stat = os.stat, self._stat  # these two raise no audit event
+        self._real_access, os.access = os.access, self._access
 
     def finish(self) -> dict[str, Any]:
-        """The record that `toolgen.export.process.reads_unchanged` checks."""
         self._watching = False
-        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
-        imported = {_as_named(file) for file in files if isinstance(file, str) and os.path.isabs(file)}
-        paths = {path for path in self._read | imported if self._is_users(path)}
-        paths |= {named for path in paths if path.suffix == ".py" for named in _files_named_in(path)}
-        paths -= {path for path in self._written if path not in self._read or not path.exists()}
-        names = {name_of_read(path, self._source, self._project): path for path in paths}
-        return {"version": VERSION, "reads": {name: self._digest(path) for name, path in sorted(names.items())}}
+        seen = self._read | {_as_named(file) for file in _files_of(list(sys.modules.values()))}
+        modules = [path for path in seen if path.suffix == ".py" and self._is_users(path)]
+        examined = {path for path in self._examined if path.is_file()}
+        seen |= examined | {named for module in modules for named in _files_named_in(module)}
+        seen -= {path for path in self._written if path not in self._read | examined or not path.exists()}
+        installed = {name: path for path in seen if (name := self._name_in_package(path)) and path.is_file()}
+
+        folders = {path for path in self._examined if path.is_dir() and path not in self._source.parents}
+        dated: set[Path] = set()
+        if any(module.is_file() and _USES_TIMES.search(module.read_bytes()) for module in modules):
+            dated = self._examined | {path for folder in self._scanned for path in folder.glob("*")}
+            dated = {path for path in dated - {*modules, *self._source.parents} if path.exists()}
+        return {
+            "version": VERSION,
+            "reads": {name: self._digest(path) for name, path in sorted(self._named(seen).items())},
+            "installed": {name: self._digest(path) for name, path in sorted(installed.items())},
+            "folders": sorted(self._named(folders)),
+            "by_age": list(self._named(oldest_first(dated - self._read.intersection(folders)))),
+        }
+
+    def _named(self, paths: Iterable[Path]) -> dict[str, Path]:
+        return {name_of_read(path, self._source, self._project): path for path in paths if self._is_users(path)}
 
     def _digest(self, path: Path) -> str | None:
         saved_meanwhile = path.is_file() and self._began <= path.stat().st_mtime <= time.time()
@@ -50,32 +73,63 @@ class Reads:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in ("open", "os.listdir", "os.scandir") or not self._watching or isinstance(arguments[0], int):
             return
-        if event != "open" and _asked_by_library(sys._getframe(1).f_globals.get("__name__", "")):
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if event != "open" and _asked_by_library(caller):
             return
         path = _as_named(arguments[0] or ".")
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
         (self._written if writes else self._read).add(path)
+        if event == "os.scandir" and not caller.startswith(_PATH_MODULES):
+            self._scanned.add(path)
 
     def _stat(self, path: Any, **options: Any) -> os.stat_result:
-        """As behind `if checkpoint.exists()`: the file's arrival must cause a new export."""
         try:
-            return self._real_stat(path, **options)
+            result = self._real_stat(path, **options)
         except FileNotFoundError:
-            callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-            caller = next(
-                frame for frame in callers if not frame.f_globals.get("__name__", "").startswith(_PATH_MODULES)
-            )
-            file = caller.f_code.co_filename
-            if self._watching and os.path.isabs(file) and self._is_users(Path(file)):
-                self._read.add(_as_named(path))
+            self._note_test(path, found=False)
             raise
+        self._note_test(path, found=True)
+        return result
+
+    def _access(self, path: Any, mode: int, **options: Any) -> bool:
+        allowed = self._real_access(path, mode, **options)
+        self._note_test(path, found=allowed)
+        return allowed
+
+    def _note_test(self, name: Any, found: bool) -> None:
+        """As behind `if checkpoint.exists()`: the file's arrival, change or loss must cause a new export."""
+        if not self._watching or isinstance(name, int):
+            return
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        caller = next(frame for frame in callers if not frame.f_globals.get("__name__", "").startswith(_PATH_MODULES))
+        file, path = caller.f_code.co_filename, _as_named(name)
+        if os.path.isabs(file) and not _within(Path(file), [*self._own, *self._python, *self._libraries]):
+            (self._examined if found else self._read).add(path)
+        elif found and path.suffix and _within(path, [self._source.parent, self._project]):
+            self._examined.add(path)  # a library checks for a file before its native reader opens it
 
     def _is_users(self, path: Path) -> bool:
-        if path.suffix == ".pyc" or any(part.endswith((".dist-info", ".egg-info")) for part in path.parts):
-            return False
-        return not any(
-            form.is_relative_to(folder) for form in (path, Path(os.path.realpath(path))) for folder in self._foreign
-        )
+        foreign = [*self._own, *self._python, *self._libraries, *self._system]
+        return not (_is_derived(path) or _within(path, foreign) or _within(Path(os.path.realpath(path)), foreign))
+
+    def _name_in_package(self, path: Path) -> str | None:
+        real = Path(os.path.realpath(path.parent), path.name)
+        if _is_derived(path) or ".so" in path.suffixes or _within(real, self._own):
+            return None
+        return next((str(real.relative_to(folder)) for folder in self._libraries if real.is_relative_to(folder)), None)
+
+
+def _files_of(modules: Iterable[Any]) -> list[str]:
+    files = (vars(module).get("__file__") for module in modules if hasattr(module, "__dict__"))
+    return [file for file in files if isinstance(file, str) and os.path.isabs(file)]
+
+
+def _within(path: Path, folders: Iterable[Path]) -> bool:
+    return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders))
+
+
+def _is_derived(path: Path) -> bool:
+    return path.suffix == ".pyc" or any(part.endswith((".dist-info", ".egg-info")) for part in path.parts)
 
 
 def _as_named(name: Any) -> Path:
@@ -90,11 +144,20 @@ def _asked_by_library(module: str) -> bool:
 
 
 def _files_named_in(module: Path) -> set[Path]:
-    """Native readers (safetensors, HDF5, OpenCV) open files unseen, so take every file that a string names."""
+    """Native readers (safetensors, HDF5, OpenCV) open files unseen, so take every file that a string names.
+
+    A string that only ends such a name, as in f"{size}.safetensors", stands for all files nearby that end so.
+    """
     try:
         tree = ast.parse(module.read_bytes())
     except (OSError, SyntaxError):
         return set()
     texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    candidates = (folder / text for text in texts for folder in (module.parent, Path.cwd()))
-    return {_as_named(path) for path in candidates if os.path.isfile(path)}
+    homes = (module.parent, Path.cwd())
+    files = {home / text for text in texts for home in homes if os.path.isfile(home / text)}
+    parts = {part for text in texts for part in (text, os.path.dirname(text))}
+    folders = {*homes, *(home / part for part in parts for home in homes if os.path.isdir(home / part))}
+    for suffix in _NATIVE_FORMATS:
+        if any(text.endswith(suffix) and not any(home / text in files for home in homes) for text in texts):
+            files |= {path for folder in folders for path in folder.glob(f"*{suffix}")}
+    return set(map(_as_named, files))
