@@ -8,7 +8,7 @@ import select
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from toolgen.board import Board
@@ -16,6 +16,7 @@ from toolgen.device import flash
 from toolgen.device.claim import claimed
 from toolgen.device.emulators import EmulatorEnded, start_fvp, start_qemu
 from toolgen.device.faults import FAULT_LINE, Fault
+from toolgen.device.lab.place import PlaceConsole, at_place
 from toolgen.device.options import Connection
 from toolgen.device.ports import Port, open_serial
 from toolgen.support.errors import ToolgenError
@@ -26,6 +27,10 @@ _EXIT_LINE = re.compile(rb"toolgen exit: status=([0-9a-f]{8})\r\n")
 @contextmanager
 def open_console(image: Path, board: Board, connection: Connection, flashing: bool = False) -> Iterator[Port]:
     """The one way to a target, whether that is an emulator started for the purpose or a board."""
+    if connection.held:
+        with claimed(board, connection, flashing), ExitStack() as stack:
+            yield PlaceConsole(connection.held, board.console.baud, stack)
+        return
     opened: AbstractContextManager[Port]
     if connection.port:
         opened = open_serial(connection.port, board.console.baud)
@@ -37,12 +42,17 @@ def open_console(image: Path, board: Board, connection: Connection, flashing: bo
 
 def monitor(image: Path, board: Board, connection: Connection) -> None:
     """Show the console and pass on what is typed, until Ctrl-C or the timeout."""
-    with suppress(KeyboardInterrupt), open_console(image, board, connection) as port:
+    with suppress(KeyboardInterrupt), at_place(board, connection) as held, open_console(image, board, held) as port:
         print(f"console of {port.name}; Ctrl-C ends it. {board.console.hint}".strip(), flush=True)
         follow(port, image, connection.timeout or math.inf, typing=True)
 
 
 def run_application(image: Path, board: Board, connection: Connection, timeout: float) -> None:
+    with at_place(board, connection) as held:
+        _run_application(image, board, held, timeout)
+
+
+def _run_application(image: Path, board: Board, connection: Connection, timeout: float) -> None:
     flasher = flash.unattended(board, connection) if connection.port else None
     if connection.port and not flasher:
         raise ToolgenError("`run` needs a flasher to start your own main() on a board. Use `flash`, then `monitor`.")

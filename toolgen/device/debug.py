@@ -20,6 +20,8 @@ _SERVERS = {"jlink": jlink.gdb_server, "pyocd": pyocd.gdb_server}
 
 
 def debug(image: Path, board: Board, connection: Connection) -> None:
+    if connection.place:
+        raise ToolgenError("`debug` cannot reach a probe through place=. Run it on the exporter's machine.")
     gdb = find_program("arm-none-eabi-gdb", "gdb-multiarch")
     if not gdb:
         raise ToolgenError("there is no GDB for Arm on PATH. On Debian and Ubuntu: sudo apt-get install gdb-multiarch")

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from toolgen.device.lab.place import Place
 
 DEFAULT_TIMEOUT_SECONDS = 10
 
@@ -15,6 +19,8 @@ class FlashOptions:
     probe: str | None = None
     pack: Path | None = None
     revision: str = "A1"
+    host: str | None = None  # run the flasher there, through SSH
+    probe_usb_path: str | None = None  # as Linux names a USB port; tells the probe's serial number
 
 
 @dataclass(frozen=True)
@@ -22,5 +28,7 @@ class Connection:
     port: str | None = None  # None: start the emulator
     emulator: str = "qemu"
     timeout: float | None = None
-    wait: float = 60  # for a board that another job holds
+    wait: float | None = None  # seconds, for a board that another job holds
     flash: FlashOptions = FlashOptions()
+    place: str | None = None  # labgrid: a name, or tags as KEY=VALUE,...
+    held: "Place | None" = None  # that place, once it is ours

@@ -22,6 +22,10 @@ class WrongFirmware(ToolgenError):
     """The target does not run the image that was built; flashing it may help."""
 
 
+class Unresponsive(WrongFirmware):
+    """A power cycle may help too."""
+
+
 @dataclass(frozen=True)
 class Greeting:
     build_id: str
@@ -50,7 +54,7 @@ class Runner:
         try:
             reply = self._request(Kind.HELLO)
         except NoReply as error:
-            raise WrongFirmware(f"{error}: {self._diagnose_silence()} {hint}".strip()) from None
+            raise Unresponsive(f"{error}: {self._diagnose_silence()} {hint}".strip()) from None
         if (version := int.from_bytes(reply[:4], "little")) != protocol.VERSION:
             raise WrongFirmware(
                 f"old or foreign firmware on {name}: it speaks protocol {version}, not {protocol.VERSION}. Flash it."

@@ -18,6 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("toolgen").addoption
     add("--toolgen-image", type=Path, default="build/corstone300/firmware.elf", help="the ELF, in its build folder")
     add("--toolgen-port", help="the board's serial port or pyserial URL; default: an emulator")
+    add("--toolgen-place", help="a labgrid place's name, or its tags as KEY=VALUE,...")
     add("--toolgen-emulator", choices=["qemu", "fvp"], default="qemu")
     add("--toolgen-flasher", choices=["jlink", "pyocd", "none"], help="default: the first that is installed")
     add("--toolgen-timeout", type=float, help="seconds to wait for the target")
@@ -28,14 +29,13 @@ def _toolgen_connection(pytestconfig: pytest.Config) -> "Iterator[Session]":
     from toolgen.hil.build import Build
     from toolgen.hil.target import connect
 
-    image, port, emulator, flasher, timeout = (
-        pytestconfig.getoption(f"--toolgen-{name}") for name in ("image", "port", "emulator", "flasher", "timeout")
-    )
+    names = ("image", "port", "place", "emulator", "flasher", "timeout")
+    image, port, place, emulator, flasher, timeout = (pytestconfig.getoption(f"--toolgen-{name}") for name in names)
     if not image.is_file():
         pytest.fail(f"there is no {image}. Build it first, or name it with --toolgen-image.", pytrace=False)
     with ExitStack() as stack:
         try:
-            connection = Connection(port, emulator, timeout, flash=FlashOptions(flasher))
+            connection = Connection(port, emulator, timeout, flash=FlashOptions(flasher), place=place)
             target = stack.enter_context(connect(Build(image), connection))
         except ToolgenError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None

@@ -12,9 +12,10 @@ from toolgen import ir
 from toolgen.device import flash
 from toolgen.device.console import open_console
 from toolgen.device.faults import Fault
+from toolgen.device.lab.place import PlaceConsole, at_place
 from toolgen.device.link import TargetReset
 from toolgen.device.options import DEFAULT_TIMEOUT_SECONDS, Connection
-from toolgen.device.runner import Runner, WrongFirmware
+from toolgen.device.runner import Runner, Unresponsive, WrongFirmware
 from toolgen.hil.build import Build, Model
 from toolgen.support.errors import ToolgenError
 
@@ -125,19 +126,37 @@ def connect(build: Build, connection: Connection) -> Iterator[Session]:
     """Start the emulator or open the port; flash a board that needs it, if a flasher is at hand."""
     if not build.facts["runner"]:
         raise ToolgenError(f"{os.path.relpath(build.image)} has its own main(). Build an image of the models alone.")
+    with at_place(build.board, connection) as held, _connect(build, held) as target:
+        yield target
+
+
+@contextmanager
+def _connect(build: Build, connection: Connection) -> Iterator[Session]:
     flasher = flash.unattended(build.board, connection) if connection.port else None
     with open_console(build.image, build.board, connection, flashing=bool(flasher)) as port:
         target = Session(build, Runner(port, build.image, timeout_for(build, connection)))
         try:
-            _verify_through_resets(target)
+            _verify_or_revive(target)
         except (WrongFirmware, Fault) as error:
             if not flasher:
                 raise
             print(str(error).splitlines()[0])
             flash.flash(flasher, build.image, build.board, connection)
             target.runner.link.discard_input()
-            _verify_through_resets(target)
+            _verify_or_revive(target)
         yield target
+
+
+def _verify_or_revive(target: Session) -> None:
+    """A lab's board that an earlier job left hung or faulted gets one power cycle."""
+    link = target.runner.link
+    try:
+        _verify_through_resets(target)
+    except (Unresponsive, Fault):
+        if not (isinstance(link.port, PlaceConsole) and link.port.power_cycle()):
+            raise
+        link.discard_input()
+        _verify_through_resets(target)
 
 
 def _verify_through_resets(target: Session) -> None:

@@ -75,7 +75,8 @@ def _let_other_builds_in() -> None:
 
 def connection_of(env: Environment) -> Connection:
     names = ("flasher", "flash_tool", "flash_port", "flash_timeout", "probe", "pack", "revision")
-    return Connection(flash=FlashOptions(**options(env, *names)), **options(env, "port", "emulator", "timeout", "wait"))
+    flash_options = FlashOptions(**options(env, *names))
+    return Connection(flash=flash_options, **options(env, "port", "place", "emulator", "timeout", "wait"))
 
 
 def _spare_runner(image: Any) -> list[Any]:

@@ -28,7 +28,7 @@ def firmware(env: Environment, name: str, sources: Any, **overrides: Any) -> Any
     own = [node for node in nodes if not models_in([node])]
     if not nodes:
         raise ToolgenError(f"the image {name} has no sources. Name a model, as in model=models/kws.py.")
-    if strays := [node for node in own if node.suffix in (".py", ".pt2", ".pte")]:
+    if strays := [node for node in own if node.suffix in (".py", ".pt2", ".onnx", ".tflite", ".pte")]:
         raise ToolgenError(f"{strays[0]} is a model: give Firmware env.ModelSources(env.Pte(...)) of it")
     elf = board_folder(env) / ("" if name == "firmware" else name) / f"{name}.elf"
     built = _image(env, elf, models_in(nodes), own)

@@ -1,12 +1,14 @@
 """Put an image on a board."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from toolgen.board import Board
 from toolgen.device.claim import claimed
 from toolgen.device.flash import jlink, mps3, pyocd, setools
-from toolgen.device.flash.steps import Flasher, Job
+from toolgen.device.flash.steps import Flasher, Job, probe_serial
+from toolgen.device.lab.place import at_place
 from toolgen.device.options import Connection
 from toolgen.image.elf import Elf
 from toolgen.support.errors import ToolgenError
@@ -17,7 +19,14 @@ FLASHERS: dict[str, Flasher] = {"setools": setools, "jlink": jlink, "pyocd": pyo
 def flash_alone(image: Path, board: Board, connection: Connection, dry_run: bool = False) -> None:
     """The `flash` command."""
     check(image, board)
+    with at_place(board, connection) as held:
+        _flash_alone(image, board, held, dry_run)
+
+
+def _flash_alone(image: Path, board: Board, connection: Connection, dry_run: bool) -> None:
     name = choose(board, connection, FLASHERS, dry_run)
+    if name is None and connection.held:
+        raise ToolgenError(f"{connection.held.name} exports no debug probe that {board.name} can use. Give flasher=.")
     if name is None:
         ways = "".join(f"\n  {name}: {FLASHERS[name].HOW_TO_GET}" for name in board.flashers)
         raise ToolgenError(f"no flasher for {board.name} was found{ways or '; its board.toml names none'}")
@@ -73,8 +82,10 @@ def flash(name: str, image: Path, board: Board, connection: Connection, dry_run:
 
 def job_for(name: str, image: Path, board: Board, connection: Connection, dry_run: bool = False) -> Job:
     regions, options, flasher = check(image, board), connection.flash, FLASHERS[name]
-    tool = options.flash_tool or flasher.find()
-    if not dry_run and not (tool and tool.exists()):
+    tool = options.flash_tool or (None if options.host else flasher.find())
+    if options.probe_usb_path and not options.probe and not dry_run:
+        options = replace(options, probe=probe_serial(options))
+    if not dry_run and not options.host and not (tool and tool.exists()):
         raise ToolgenError(f"flasher={name}: {tool or flasher.USUAL_NAME} was not found; {flasher.HOW_TO_GET}")
     port = options.flash_port or connection.port or ("PORT" if dry_run else None)
     folder = image.absolute().parent / "flash"

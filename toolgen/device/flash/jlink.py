@@ -20,7 +20,7 @@ def plan(job: Job) -> list[Step]:
     loads = [f"LoadFile {file.path.name},{address:#010x}" for address, file in files.items()]
     script = "\n".join(["ExitOnError 1", "Connect", "Reset", *loads, "Reset", "Go", "Exit", ""])
     words = [str(job.tool), *_selection(job), "-NoGui", "1", "-CommandFile", "flash.jlink"]
-    command = Command(words, job.folder, _FAILURE, hints=_HINTS)
+    command = Command(words, job.folder, _FAILURE, hints=_HINTS, host=job.options.host)
     return [*files.values(), WriteFile(job.folder / "flash.jlink", script), command]
 
 

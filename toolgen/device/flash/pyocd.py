@@ -18,7 +18,7 @@ def plan(job: Job) -> list[Step]:
     steps: list[Step] = []
     for address, file in binaries(job).items():
         words = [str(job.tool), "load", *_selection(job), "-a", f"{address:#010x}", file.path.name]
-        steps += [file, Command(words, job.folder, _FAILURE)]
+        steps += [file, Command(words, job.folder, _FAILURE, host=job.options.host)]
     return steps
 
 

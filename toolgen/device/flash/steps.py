@@ -4,9 +4,11 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -68,13 +70,16 @@ class Command:
     failure: str  # a pattern that any line of its output may match
     success: str = ""  # a pattern that its output must match
     hints: dict[str, str] = field(default_factory=dict)  # by a pattern in its output
+    host: str | None = None  # run it there, in a copy of the folder
 
     def __str__(self) -> str:
-        return f"run in {self.folder}: {shlex.join(map(str, self.words))}"
+        where = f"on {self.host}" if self.host else f"in {self.folder}"
+        return f"run {where}: {shlex.join(map(str, self.words))}"
 
     def perform(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        with started(self.words, cwd=self.folder, env=os.environ | {"PYTHONUNBUFFERED": "1"}) as child:
+        words = _remotely(self.host, self.words, timeout) if self.host else self.words
+        with started(words, cwd=self.folder, env=os.environ | {"PYTHONUNBUFFERED": "1"}) as child:
             while child.process.poll() is None and time.monotonic() < deadline:
                 time.sleep(0.02)
             printed = re.sub(r"\x1b\[[\d;]*m", "", child.printed())
@@ -90,7 +95,30 @@ class Command:
                 return
             name = Path(self.words[self.words[0] == sys.executable]).name
             hints = "".join(f"\n{hint}" for pattern, hint in self.hints.items() if re.search(pattern, printed))
+            name += f" on {self.host}" if self.host else ""
             raise ToolgenError(f"{name} {cause}{child.last_words()}{hints}")
+
+
+def _ssh(host: str, script: str) -> list[str]:
+    return ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=30", "--", host, script]
+
+
+def _remotely(host: str, words: Sequence[str | Path], timeout: float) -> list[str]:
+    """The time limit is repeated on the host, where the end of ssh would not stop the program."""
+    program = shlex.join(["timeout", f"{timeout:g}", *map(str, words)])
+    script = f'd=$(mktemp -d) && trap \'rm -rf "$d"\' EXIT && cd "$d" && tar -xf - && {program} </dev/null'
+    return ["sh", "-c", f"tar -cf - . | {shlex.join(_ssh(host, script))}"]
+
+
+def probe_serial(options: FlashOptions) -> str:
+    """labgrid knows a probe by its USB port, but the flashers choose among several by serial number."""
+    words = ["cat", f"/sys/bus/usb/devices/{options.probe_usb_path}/serial"]
+    with started(_ssh(options.host, shlex.join(words)) if options.host else words) as child:
+        with suppress(subprocess.TimeoutExpired):
+            child.process.wait(options.flash_timeout)
+        if child.process.returncode != 0 or not child.printed().strip():
+            raise ToolgenError(f"cannot read the probe's serial number; give it as probe={child.last_words()}")
+        return child.printed().split()[-1]
 
 
 def find_program(*names: str) -> Path | None:
