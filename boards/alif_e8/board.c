@@ -4,7 +4,6 @@
 #define CLOCK_ENABLE TOOLGEN_REGISTER(0x1A602014)
 #define SRAM_POWER_OFF TOOLGEN_REGISTER(0x1A60A004)
 #define PERIPHERAL_CLOCKS TOOLGEN_REGISTER(0x4902F000)
-#define PREFETCHER_TUNED 0x2E5
 
 /* An index into MAIR0, and the bits of RBAR. */
 enum attribute { DEVICE, TRANSIENT_WRITE_THROUGH, WRITE_BACK, WRITE_THROUGH };
@@ -59,7 +58,7 @@ static void power_sram0(void)
 void board_init(void)
 {
     TOOLGEN_REGISTER(BOARD_WAKE_UP_CONTROL) &= ~(1u << 8);
-    CORE_PFCR = PREFETCHER_TUNED;
+    CORE_PFCR = BOARD_PREFETCH_CONTROL;
     load_mpu();
     toolgen_enable_caches();
     PERIPHERAL_CLOCKS |= 3u << 30;

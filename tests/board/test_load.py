@@ -46,6 +46,7 @@ def test_bad_options(name, options, message):
         ("interrupts =", "interupts =", "Did you mean interrupts"),
         ('cpu = "cortex-m55"', "", "cpu is missing"),
         ('"cortex-m55"', '"cortex-a5"', "Did you mean cortex-m"),
+        ('"cortex-m55"', '"cortex-m0plus"', "a core with the full Thumb-2 instruction set"),
         ('size = "2M"', 'size = "lots"', "memory.sram.size is 'lots'"),
         ('size = "2M"', "size = -5", "memory.sram.size is -5"),
         ("origin = 0x31000000", "origin = 0x30040000", "dtcm and memory.sram overlap"),

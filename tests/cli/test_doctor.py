@@ -1,4 +1,5 @@
 import os
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -44,3 +45,10 @@ def test_a_port_that_may_not_be_opened(capsys, monkeypatch, tmp_path):
     assert "usermod -aG dialout" in doctor(capsys)[1]
     (tmp_path / "ttyACM0").touch()
     assert f"ok       ports        {port.device} (DevKit)" in doctor(capsys)[1]
+
+
+def test_the_python_edition_of_setools_needs_cryptography(capsys, monkeypatch, tmp_path):
+    (tmp_path / "app-gen-toc.py").write_text("import cryptography")
+    monkeypatch.setenv("SETOOLS_ROOT", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "cryptography", None)
+    assert "pip install cryptography" in doctor(capsys)[1]

@@ -55,6 +55,7 @@ def test_setools_gets_a_boot_table_derived_from_the_image(tmp_path, memory, monk
         ("Target did not respond", "Set SW4 to SE"),
         ("openSerial failed", "close any terminal"),
         ("A0", "Try revision=A0"),
+        ("no cryptography", "pip install cryptography"),
         ("no package", "did not write"),
         ("huge package", "would overwrite the image"),
         ("hang", "did not finish within flash_timeout=2 s"),

@@ -1,26 +1,29 @@
 """The E8's own linker script, start-up and UART code, built for a core without Helium, on a model of the chip."""
 
+import re
+
 import numpy as np
 import pytest
 
 from tests.firmware import e8_model as chip
 from tests.support import small_models
-from tests.support.project import board_copy, edit, shared_image
+from tests.support.project import ROOT, board_copy, edit, shared_image
 from tests.support.target import build_image
 from toolgen import board as boards
 from toolgen import ir, pte
 from toolgen.device.runner import Runner
 from toolgen.image.elf import Elf
 from toolgen.image.options import LinkOptions
+from toolgen.support.values import parse_range
 
 
-def boot(folder, core="hp", memories=(), change=None, **model_options):
+def boot(folder, core="hp", memories=(), change=None, layout=(), **model_options):
     """Return the chip, once it has printed its verdict, and what it printed."""
     source = board_copy("alif_e8", folder)
     edit(source / "board.toml", "cortex-m55", "cortex-m33")
     if change:
         edit(source / change[0], *change[1:])
-    board, options = boards.load(source, core=core), LinkOptions(dict(memories))
+    board, options = boards.load(source, core=core, **dict(layout)), LinkOptions(dict(memories))
     image = build_image(small_models.linear(96, 24), folder, board=board, kernels="portable", link_options=options)
     ((address, binary),) = Elf(image).regions(board).values()
     e8, printed = chip.E8(binary, address, core, **model_options), b""
@@ -45,6 +48,7 @@ def test_it_boots_from_mram_and_serves_requests(tmp_path, core):
     e8, printed = boot(tmp_path, core)
     assert f"build={Elf(tmp_path / 'firmware.elf').stamp}\r\nself-test model: pass" in printed
     assert call(e8, tmp_path)[0].time_unit == "silicon cycles"
+    assert e8.registers[0xE001E004] == {"hp": 0x2E5, "he": 0x1E5}[core]
     assert not e8.sram_used and e8.registers[chip.SRAM_POWER] == 0x3300
 
     order = [address for address, _ in e8.writes]
@@ -60,6 +64,22 @@ def test_it_boots_from_mram_and_serves_requests(tmp_path, core):
     assert [e8.attribute(address) for address in (0x1A603000, 0x83000000, chip.SRAM0, 0x8057FFFF, chip.DTCM)] == [
         (0x04, 0b011), (0x04, 0b011), (0x22, 0b010), (0xAA, 0b110), None,
     ]  # fmt: skip
+
+
+def test_the_manual_s_recipe_for_both_cores(tmp_path):
+    """Each image boots, and neither can grow into the other's share of the memories that both cores see."""
+    shares = []
+    for line in re.findall(r"(?m)^\./sconsw board=alif_e8 core=.*reserve=.*", (ROOT / "docs/boards.md").read_text()):
+        words = dict(word.split("=") for word in line.split()[1:])
+        layout = {"image_address": int(words["image_address"], 16)}
+        layout["reserve"] = [parse_range(text) for text in words["reserve"].split(",")]
+        (folder := tmp_path / words["core"]).mkdir()
+        e8, printed = boot(folder, words["core"], {"arena": "sram0"}, layout=layout)
+        assert "self-test model: pass" in printed and e8.address == layout["image_address"]
+        shares.append(boards.load("alif_e8", core=words["core"], **layout).memories)
+    for name in ("mram", "sram0"):
+        low, high = sorted((share[name].usable for share in shares), key=lambda span: span.start)
+        assert low.stop <= high.start and min(len(low), len(high)) >= 2 << 20
 
 
 def test_sram_is_powered_before_use(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import small_models
-from tests.support.project import report, shared_image
+from tests.support.project import board_copy, edit, model_file, report, scons, shared_image
 from tests.support.target import build_image, run_on_target
 from toolgen import board as boards
 from toolgen import ir, pte
@@ -56,3 +56,25 @@ def test_a_budget_fails_the_link_and_leaves_no_image(tmp_path, options, message)
     with pytest.raises(ToolgenError, match=message):
         build_image(small_models.linear(200, 200), tmp_path, link_options=LinkOptions(**options))
     assert not (tmp_path / "firmware.elf").exists()
+
+
+def test_a_handler_needs_a_vector_on_a_cortex_m85(tmp_path):
+    edit(board_copy("corstone300", tmp_path) / "board.toml", "cortex-m55", "cortex-m85")
+    (tmp_path / "SConstruct").write_text(
+        "import toolgen\n"
+        "env = Environment(tools=['cortex_m'], toolpath=[toolgen.TOOLPATH], BOARD='./corstone300')\n"
+        f"Alias('run', env.Run(env.Firmware('firmware', ['main.c', env.ModelSources('{model_file('dense')}')])))\n"
+    )
+    (tmp_path / "main.c").write_text(
+        '#include "toolgen/board.h"\n'
+        "static volatile int status = 1;\n"
+        "void IRQ127_Handler(void) { status = 0; }\n"
+        "int main(void) {\n"
+        "    TOOLGEN_REGISTER(0xE000E10C) = TOOLGEN_REGISTER(0xE000E20C) = 1u << 31; /* enable, raise */\n"
+        '    __asm__ volatile("dsb; isb");\n'
+        "    return status;\n"
+        "}\n"
+    )
+    scons("run", cwd=tmp_path)
+    edit(tmp_path / "main.c", "IRQ127", "IRQ128")
+    assert "IRQ128_Handler would never be called: corstone300 has 128" in scons(cwd=tmp_path, fails=True)

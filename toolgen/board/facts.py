@@ -10,6 +10,7 @@ class Cpu:
     name: str
     isa: str  # "mve", "dsp" or "scalar"
     float_flags: tuple[str, ...]
+    compiled_as: str | None = None  # an older core whose code it runs, where compilers may not know this one
 
 
 _HARD = "-mfloat-abi=hard"
@@ -21,7 +22,7 @@ CPUS = {
         Cpu("cortex-m7", "dsp", (_HARD, "-mfpu=fpv5-sp-d16")),
         Cpu("cortex-m33", "dsp", (_HARD, "-mfpu=fpv5-sp-d16")),
         Cpu("cortex-m55", "mve", (_HARD,)),
-        Cpu("cortex-m85", "mve", (_HARD,)),
+        Cpu("cortex-m85", "mve", (_HARD,), compiled_as="cortex-m55"),
     )
 }
 

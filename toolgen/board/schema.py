@@ -36,12 +36,20 @@ def _hertz(value: Any) -> int:
     return _count(_of_type(int, "a whole number, in full and without quotes")(value))
 
 
+def _cpu(value: Any) -> str:
+    if re.fullmatch(r"cortex-m(0|0\+|0plus|1|23)", str(value).lower()):
+        raise ValueError(
+            f"a core with the full Thumb-2 instruction set, which the start-up code needs: {', '.join(CPUS)}"
+        )
+    return one_of(*CPUS)(value)
+
+
 _TEXT, _FLAG = _of_type(str, "text in quotes"), _of_type(bool, "true or false")
 
 # A key that ends in "?" is optional; "*" stands for any name.
 SCHEMA: dict[str, Any] = {
     "version": _count,
-    "cpu": one_of(*CPUS),
+    "cpu": _cpu,
     "clock_hz": _hertz,
     "interrupts": parse_size,
     "boot": _TEXT,

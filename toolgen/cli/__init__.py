@@ -27,13 +27,13 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="toolgen", description="From a PyTorch model to tested Cortex-M firmware.")
+    parser = argparse.ArgumentParser(prog="toolgen", description="From a trained model to tested Cortex-M firmware.")
     parser.add_argument("--version", action="version", version=f"toolgen {toolgen.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("new", help="make a small project").add_argument("path", type=Path, metavar="DIR")
     commands.add_parser("doctor", help="check the compiler, emulator, flashers and ports")
-    inspect = commands.add_parser("inspect", help="list the layers, shapes, scales and sizes of a .pte")
-    inspect.add_argument("path", type=Path, metavar="FILE.pte")
+    inspect = commands.add_parser("inspect", help="list the layers, shapes, scales and sizes of a model file")
+    inspect.add_argument("path", type=Path, metavar="FILE", help="a .pte, .tflite or .onnx")
     return parser
 
 

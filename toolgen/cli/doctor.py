@@ -15,7 +15,7 @@ from serial.tools.list_ports import comports
 
 from toolgen import meter
 from toolgen.board.facts import CPUS
-from toolgen.device.flash import FLASHERS
+from toolgen.device.flash import FLASHERS, setools
 from toolgen.device.flash.steps import find_program
 from toolgen.image.toolchain import Toolchain
 from toolgen.support.errors import ToolgenError
@@ -29,6 +29,7 @@ def examine() -> bool:
     """Print each finding. Returns whether all that a build and `run` need is there."""
     needed = {"packages": _packages, "compiler": _compiler, "emulator": _emulator}
     optional = {"clang": _clang, "debugger": _debugger, "cycle model": _cycle_model}
+    optional |= {"npu": partial(_extra, "npu", "ethos-u-vela"), "labgrid": partial(_extra, "labgrid", "labgrid")}
     optional |= {name: partial(_flasher, name) for name in FLASHERS} | {"ports": _ports}
     broken = [name for name, check in needed.items() if not _show(name, check, "PROBLEM")]
     for name, check in optional.items():
@@ -73,6 +74,15 @@ def _packages() -> str:
         return ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "torchao", "numpy", "scons"))
     except metadata.PackageNotFoundError as error:
         raise ToolgenError(f"{error.name} is missing. Install toolgen again, with its dependencies.") from None
+
+
+def _extra(name: str, package: str) -> str:
+    try:
+        return f"{package} {metadata.version(package)}"
+    except metadata.PackageNotFoundError:
+        raise ToolgenError(
+            f"{package} is not installed. For toolgen's extra `{name}`, run: pip install {package}"
+        ) from None
 
 
 def _compiler() -> str:
@@ -120,6 +130,8 @@ def _flasher(name: str) -> str:
     found = FLASHERS[name].find()
     if not found or not found.exists():
         raise ToolgenError(f"not found. To flash with it, {FLASHERS[name].HOW_TO_GET}")
+    if name == "setools":
+        setools.check_packages(found)
     return str(found)
 
 

@@ -23,7 +23,7 @@ def to_xml(suite: str, checks: Sequence[Check], seconds: float) -> bytes:
     outcomes = [check.outcome for check in checks]
     counts = {"tests": len(checks), "failures": outcomes.count("failed"), "skipped": outcomes.count("skipped")}
     totals = {key: str(value) for key, value in counts.items()} | {"errors": "0", "time": f"{seconds:.2f}"}
-    root = ElementTree.Element("testsuites", totals)
+    root = ElementTree.Element("testsuites", {key: totals[key] for key in totals if key != "skipped"})
     element = ElementTree.SubElement(root, "testsuite", totals, name=suite)
     for check in checks:
         case = ElementTree.SubElement(element, "testcase", classname=f"{suite}.{check.group}", name=check.name)

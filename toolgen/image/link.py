@@ -1,5 +1,6 @@
 """Link an image: once to measure its parts, then again with each part in its memory."""
 
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,10 +21,24 @@ _IN_RAM = (*ZEROED, "data")
 
 
 def defines_main(objects: Sequence[Path]) -> bool:
+    return "main" in _defined_symbols(objects)
+
+
+def _defined_symbols(objects: Sequence[Path]) -> set[str]:
     if not objects:
-        return False
-    symbols = run_tool([gnu_tool("nm"), "--defined-only", "--extern-only", *objects], "listing symbols")
-    return any(line.split()[-1:] == ["main"] for line in symbols.splitlines())
+        return set()
+    listing = run_tool([gnu_tool("nm"), "--defined-only", "--extern-only", *objects], "listing symbols")
+    return {line.split()[-1] for line in listing.splitlines() if line.strip()}
+
+
+def _check_handlers(objects: Sequence[Path], board: Board) -> None:
+    """The linker would silently drop a handler that has no vector."""
+    for symbol in sorted(_defined_symbols(objects)):
+        if (handler := re.fullmatch(r"IRQ(\d+)_Handler", symbol)) and int(handler[1]) >= board.interrupts:
+            raise ToolgenError(
+                f"{symbol} would never be called: {board.name} has {board.interrupts} interrupts, numbered from 0. "
+                f"Check the number, or raise `interrupts` in {board.file}."
+            )
 
 
 def link(
@@ -33,6 +48,7 @@ def link(
     for model in models:
         if (needed := model["stack_bytes"] + RUNNER_STACK_BYTES) > options.stack_bytes:
             raise ToolgenError(f"stack_bytes={options.stack_bytes} is too small: {model['name']} needs {needed}")
+    _check_handlers(objects, board)
 
     # Far apart, so that the sizes include the veneers of calls between memories.
     apart = {part: range(index << 29, (index + 1) << 29) for index, part in enumerate(PARTS)}

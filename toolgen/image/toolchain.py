@@ -45,7 +45,7 @@ class Toolchain:
 
     @property
     def cpu_flags(self) -> list[str]:
-        return [f"-mcpu={self.cpu.name}", "-mthumb", *self.cpu.float_flags]
+        return [f"-mcpu={self.cpu.compiled_as or self.cpu.name}", "-mthumb", *self.cpu.float_flags]
 
     @functools.cached_property
     def compiler(self) -> str:

@@ -19,6 +19,8 @@ def tools_config():
 
 
 def app_gen_toc():
+    if FAULT == "no cryptography":
+        raise ModuleNotFoundError("No module named 'cryptography'")
     table = json.loads(Path(value("-f")).read_text())
     for name, entry in table.items():
         folder = "build/config" if name == "DEVICE" else "build/images"

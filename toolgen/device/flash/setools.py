@@ -1,7 +1,9 @@
 """Alif's Security Toolkit. It writes the image and the boot table (ATOC) through the Secure Enclave's UART."""
 
+import importlib.util
 import json
 import os
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +15,12 @@ HOW_TO_GET = "download Alif's Security Toolkit (SETOOLS), and name its folder wi
 USUAL_NAME = "SETOOLS_ROOT"
 
 _FAILURE = r"(?i)\berror\b|did not respond|openSerial failed|RECOVERY MODE|DO NOT FIT|NOT multiple of|Traceback"
+_NEEDS_CRYPTOGRAPHY = (
+    f"SETOOLS' Python edition needs the package cryptography. Run: {shlex.quote(sys.executable)} -m pip install "
+    "cryptography"
+)
 _HINTS = {
+    r"No module named 'cryptography": _NEEDS_CRYPTOGRAPHY,
     r"did not respond|No response": "Set SW4 to SE, press reset and try again. docs/boards.md has the recovery steps.",
     r"openSerial": "Check the port's name, and close any terminal that holds it.",
     r"(?i)y/n|mismatch": "The chip is not the configured part or revision. Try revision=A0.",
@@ -25,6 +32,15 @@ def find() -> Path | None:
         return Path(root).absolute()
     program = find_program("app-gen-toc", "app-gen-toc.py")
     return program and program.resolve().parent
+
+
+def check_packages(root: Path) -> None:
+    if _is_script(root, "app-gen-toc") and not importlib.util.find_spec("cryptography"):
+        raise ToolgenError(_NEEDS_CRYPTOGRAPHY)
+
+
+def _is_script(root: Path, name: str) -> bool:
+    return (root / f"{name}.py").exists() and not (root / name).exists()
 
 
 def plan(job: Job) -> list[Step]:
@@ -49,10 +65,7 @@ def plan(job: Job) -> list[Step]:
     }
 
     def tool(name: str, *arguments: str, success: str = "") -> Command:
-        script = root / f"{name}.py"
-        program = (
-            [sys.executable, str(script)] if script.exists() and not (root / name).exists() else [str(root / name)]
-        )
+        program = [sys.executable, str(root / f"{name}.py")] if _is_script(root, name) else [str(root / name)]
         return Command([*program, *arguments], root, _FAILURE, success, _HINTS)
 
     package = root / "build/AppTocPackage.bin"
