@@ -1,0 +1,136 @@
+"""The onnx package's own test cases, one node each, for the operators that toolgen takes.
+
+`python -m tests.onnx.node_cases [replay|trace|export] [PATTERN]` runs them, and lists those that do not pass.
+"""
+
+import re
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from tests.support import replays
+from tests.support.onnx_files import run_onnxruntime
+from tests.support.torch_models import export_file, sqnr
+from toolgen.importers.onnx import file, importer
+from toolgen.importers.onnx.operators import OPERATORS
+from toolgen.importers.replay.recorder import constant
+from toolgen.support.errors import ToolgenError
+
+FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
+TAKEN = {*OPERATORS, *importer.EXPANDED, "If"}
+WANTS_CONSTANTS = re.compile("must be constant|depends on the data|depend on the input")
+
+# Here onnxruntime is the judge. The first cases wrap where the standard saturates; the others do not align the corners.
+ONNXRUNTIME_DIFFERS = re.compile(r"qlinearmatmul_.D_int8_float32|resize_downsample_scales_(linear|cubic)_align_corners")
+NOT_JUDGED = re.compile(r"qlinearmatmul_.D_int8_float16")  # they wrap too, and onnxruntime cannot run them
+
+
+@dataclass
+class Case:
+    name: str
+    model: onnx.ModelProto
+    inputs: list
+    outputs: list
+
+    @property
+    def tolerance(self):
+        """Half precision is computed in float32, and the traced form of a mask lets a little through."""
+        is_half = any(x.dtype.itemsize == 2 for x in (*self.inputs, *self.outputs))
+        return 1e-2 if is_half or "attention" in self.name else 2e-4
+
+    def load(self, folder):
+        """The graph and its sample. The cases give shapes and axes as inputs: as few as need to become weights."""
+        model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        for count in range(len(self.inputs), 0, -1):
+            model = onnx.ModelProto.FromString(self.model.SerializeToString())
+            for index, (info, array) in enumerate(zip(model.graph.input, self.inputs, strict=True)):
+                if index >= count or not array.size:
+                    model.graph.initializer.append(numpy_helper.from_array(array, info.name))
+            sample = [array for array in self.inputs[:count] if array.size]
+            if not sample:
+                break
+            onnx.save(model, path := folder / f"{self.name}.onnx")
+            yield importer.load(path), sample
+        model.graph.input.append(onnx.helper.make_tensor_value_info("unused", onnx.TensorProto.FLOAT, [1]))
+        if self.inputs and self.inputs[0].size:
+            model.graph.initializer.append(numpy_helper.from_array(self.inputs[0], model.graph.input[0].name))
+        onnx.save(model, path := folder / f"{self.name}.onnx")
+        yield importer.load(path), [np.zeros(1, np.float32)]
+
+    def run(self, stage, folder):
+        """ "passed", or "refused" with the reason. A wrong result raises."""
+        for graph, sample in self.load(folder):
+            try:
+                STAGES[stage](self, graph, sample)
+            except ToolgenError as error:
+                reason = str(error).splitlines()[min(1, str(error).count("\n"))].replace(str(graph.path), "").strip()
+                if not WANTS_CONSTANTS.search(reason):
+                    break
+            else:
+                return "passed", ""
+        return "constant" if "no tensor that depends" in reason else "refused", reason
+
+
+def _export(case, graph, sample):
+    np.savez(
+        data := graph.path.with_suffix(".npz"), **{f"input{i}": constant(x).example[None] for i, x in enumerate(sample)}
+    )
+    exported = export_file(graph.path, calibration_data=data)
+    for actual, expected in zip(
+        exported.decoded(exported.stored_outputs(exported.samples.calibration)), case.outputs, strict=True
+    ):
+        assert actual[0].shape == expected.shape
+        ratio = sqnr(constant(expected).example.numpy(), actual[0])
+        assert ratio > 20, f"{ratio:.1f} dB"
+
+
+STAGES = {
+    "replay": lambda case, graph, x: replays.assert_close(replays.replayed(graph, [x]), [case.outputs], case.tolerance),
+    "trace": lambda case, graph, x: replays.assert_close(replays.traced(graph, [x]), [case.outputs], case.tolerance),
+    "export": _export,
+}
+
+
+def cases(pattern=""):
+    """Those on tensors of numbers. The `expanded` ones repeat others, as graphs of simpler operators."""
+    for folder in sorted(FOLDER.iterdir()):
+        if not re.search(pattern, folder.name) or NOT_JUDGED.search(folder.name):
+            continue
+        model = onnx.load(folder / "model.onnx")
+        model.opset_import[0].version = max(model.opset_import[0].version, file.OLDEST_OPSET)
+        ports = [port for side in file.ports(model) for port in side]
+        if {node.op_type for node in model.graph.node} <= TAKEN and all(port.dtype.kind != "O" for port in ports):
+            inputs, outputs = (
+                [
+                    numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/{side}_{i}.pb"))
+                    for i in range(len(infos))
+                ]
+                for side, infos in (("input", model.graph.input), ("output", model.graph.output))
+            )
+            if ONNXRUNTIME_DIFFERS.search(folder.name):
+                outputs = run_onnxruntime(model, [inputs])[0]
+            yield Case(folder.name, model, inputs, outputs)
+
+
+def main(stage="replay", pattern=""):
+    counts = Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        for case in cases(pattern):
+            try:
+                outcome, reason = case.run(stage, Path(folder))
+            except Exception as error:
+                outcome, reason = "FAILED", f"{type(error).__name__} {' '.join(str(error).split())}"
+            counts[outcome] += 1
+            if outcome not in ("passed", "constant"):
+                print(outcome, case.name, reason[:200], flush=True)
+    print(dict(counts))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,55 @@
+"""Run a file's replay in float: as it is, or through the tracer, which is what the quantiser is given."""
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from toolgen.frontend.pipeline import _plain_torch
+from toolgen.importers.replay.recorder import constant
+from toolgen.importers.torch import capture
+from toolgen.importers.torch.source import Source
+from toolgen.quantize.dataset import Dataset
+from toolgen.quantize.simplify import simplify
+
+
+def dataset(samples):
+    rows = [[constant(array).example for array in sample] for sample in samples]
+    return Dataset(pytree.tree_structure((tuple(rows[0]), {})), rows, [index == 0 for index in range(len(rows))])
+
+
+def replayed(graph, samples):
+    """The outputs of calls in a row."""
+    calls = dataset(samples)
+    module = graph.replay(calls)
+    with torch.no_grad():
+        return [[output.numpy() for output in module(*inputs)] for inputs in calls.inputs]
+
+
+def float_graph(graph, samples):
+    calls = dataset(samples)
+    source = Source(graph.path, graph.replay(calls), calls)
+    with _plain_torch():
+        exported = capture.export(source)
+        with torch.inference_mode(), torch.backends.mkldnn.flags(False, None, None, None):
+            program = capture.trace(exported, source, ())
+            simplify(program)
+    return program
+
+
+def traced(graph, samples):
+    program = float_graph(graph, samples)
+    with torch.inference_mode():
+        return [[output.numpy() for output in row] for row in program.run(program.module(), iter(dataset(samples)))]
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Of the outputs of calls. The tolerance is a share of each output's largest magnitude."""
+    for got, wanted in zip(actual, expected, strict=True):
+        for x, y in zip(got, wanted, strict=True):
+            y = constant(y).example.numpy()
+            assert (x.shape, x.dtype) == (y.shape, y.dtype)
+            if y.dtype.kind == "f":
+                largest = np.abs(y[np.isfinite(y)]).max(initial=1e-3)
+                np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * largest)
+            else:
+                np.testing.assert_array_equal(x, y)

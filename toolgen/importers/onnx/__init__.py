@@ -1,0 +1,1 @@
+"""ONNX files. `file` reads one without torch, and `importer` replays it with the functions in `operators`."""

@@ -1,0 +1,176 @@
+"""Operators that mean the same in every format. `patterns` knows them by their functions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from toolgen.importers.replay.operators import Known, Operand
+from toolgen.importers.replay.quantized import moves, selects
+
+aten = torch.ops.aten
+
+
+def add(x: Tensor, y: Tensor) -> Tensor:
+    return x + y
+
+
+def subtract(x: Tensor, y: Tensor) -> Tensor:
+    return x - y
+
+
+def multiply(x: Tensor, y: Tensor) -> Tensor:
+    return x * y
+
+
+def divide(x: Tensor, y: Tensor) -> Tensor:
+    return x / y if x.is_floating_point() else torch.div(x, y, rounding_mode="trunc")
+
+
+def power(x: Tensor, exponent: Operand) -> Tensor:
+    is_root = not isinstance(exponent, Tensor) and exponent in (0.5, -0.5)
+    return ((x.sqrt() if exponent > 0 else x.rsqrt()) if is_root else x**exponent).to(x.dtype)
+
+
+def squared_difference(x: Tensor, y: Tensor) -> Tensor:
+    return (x - y) ** 2
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return x.sqrt()
+
+
+def rsqrt(x: Tensor) -> Tensor:
+    return x.rsqrt()
+
+
+def reciprocal(x: Tensor) -> Tensor:
+    return x.reciprocal()
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return x.isnan()
+
+
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return torch.where(condition, x, y)
+
+
+def maximum(x: Tensor, y: Operand) -> Tensor:
+    return x.maximum(y) if isinstance(y, Tensor) else x.clamp(min=y)
+
+
+def minimum(x: Tensor, y: Operand) -> Tensor:
+    return x.minimum(y) if isinstance(y, Tensor) else x.clamp(max=y)
+
+
+@selects
+def clamp(x: Tensor, low: float | None, high: float | None) -> Tensor:
+    return x if low is None and high is None else x.clamp(low, high)
+
+
+def prelu(x: Tensor, slope: Operand) -> Tensor:
+    if not isinstance(slope, Tensor):
+        return F.leaky_relu(x, slope)
+    long = [axis for axis in range(-slope.ndim, 0) if slope.shape[axis] > 1]
+    if len(long) == 1 and x.ndim > 1 and x.is_floating_point():
+        return F.prelu(x.movedim(long[0], 1), slope.reshape(-1)).movedim(1, long[0])
+    return x.clamp(min=0) + x.clamp(max=0) * slope
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    return x.softmax(axis)
+
+
+def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    return x.float().mean(tuple(axes), keep).to(x.dtype) if axes else x
+
+
+def product(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    for axis in sorted(axes, reverse=True):
+        x = x.prod(axis, keep)
+    return x
+
+
+def cumulative_sum(x: Tensor, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    axis = single(axis)
+    x = x.flip(axis) if reverse else x
+    if exclusive:
+        x = torch.cat([torch.zeros_like(x.narrow(axis, 0, 1)), x.narrow(axis, 0, x.shape[axis] - 1)], axis)
+    total = x.cumsum(axis).to(x.dtype)
+    return total.flip(axis) if reverse else total
+
+
+@moves
+def permute(x: Tensor, order: Sequence[int]) -> Tensor:
+    return x.permute(tuple(order))
+
+
+@moves
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x if tuple(shape) == x.shape else x.reshape(tuple(shape))
+
+
+def cut(x: Tensor, axis: int, kept: range) -> Tensor:
+    """The elements at these positions, which may run backwards."""
+    if kept == range(x.shape[axis]):
+        return x
+    if len(kept) <= 1:
+        return x.narrow(axis, kept.start if kept else 0, len(kept))
+    return (
+        aten.slice(x, axis, kept.start, kept[-1] + 1, kept.step)
+        if kept.step > 0
+        else cut(x, axis, kept[::-1]).flip(axis)
+    )
+
+
+def gather(x: Tensor, axis: int, indices: Tensor | int) -> Tensor:
+    """Negative indices count from the end."""
+    if isinstance(indices, int):
+        return x.select(axis, indices)
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return aten.index(x, [*[None] * axis, _as_index(indices if indices.ndim else indices[None])]).reshape(shape)
+
+
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    rank, shape = indices.ndim - 1, (*indices.shape[:-1], *x.shape[batch_dims + indices.shape[-1] :])
+    batches = [torch.arange(x.shape[axis]).reshape(-1, *[1] * (rank - 1 - axis)) for axis in range(batch_dims)]
+    return aten.index(x, [*batches, *_as_index(indices if rank else indices[None]).unbind(-1)]).reshape(shape)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """The axis, counted from the front."""
+    return range(rank)[axis]
+
+
+def listed(values: Known) -> list:
+    """Files are lax about a scalar against a list of one."""
+    return list(values) if isinstance(values, list | tuple) else [values]
+
+
+def single(values: Known) -> Known:
+    (value,) = listed(values)
+    return single(value) if isinstance(value, list) else value
+
+
+def _as_index(indices: Tensor) -> Tensor:
+    if indices.is_floating_point():
+        raise TypeError("indices must be integers")
+    return indices if indices.dtype in (torch.int32, torch.int64) else indices.long()
+
+
+def top_k(x: Tensor, count: int, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+    """Of equal values the first comes first, as on the device. torch's own topk leaves that open."""
+    if torch.compiler.is_exporting():
+        values, indices = x.topk(count, axis, largest)
+        return values, indices
+    values, indices = x.sort(dim=axis, descending=largest, stable=True)
+    return values.narrow(axis, 0, count), indices.narrow(axis, 0, count)
+
+
+def unit_length(x: Tensor, axis: int, epsilon: float) -> Tensor:
+    """x over its length, or over `epsilon` if that is more. As a norm layer, whose squares are not rounded."""
+    count = x.shape[axis]
+    rows = F.rms_norm(x.movedim(axis, -1), [count], torch.full([count], count**-0.5), epsilon**2 / count)
+    return rows.movedim(-1, axis)

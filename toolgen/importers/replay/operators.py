@@ -1,0 +1,42 @@
+"""A format's operators are plain functions, and a function's signature says how it is called.
+
+Positional parameters take the node's inputs, and any parameter takes the attribute of its name. So one function
+serves both the versions in which `axes` is an attribute and those in which it is an input.
+
+    x: Tensor            the tensor
+    axes: Known          its values, as a number or nested lists; they may not depend on the model's inputs
+    bound: Operand       a number where it is a single constant, and otherwise the tensor
+    recorder: Recorder   first: the function runs once, takes Values for tensors, and records calls of its own
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+Known = Annotated[Any, "known"]
+Operand = Annotated[Any, "a number or a tensor"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Operator:
+    function: Callable[..., Any]
+    parameters: dict[str, inspect.Parameter]
+    records: bool
+
+    def takes(self, attribute: str) -> bool:
+        return attribute in self.parameters or any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
+
+
+class Operators(dict[str, Operator]):
+    def __call__(self, *names: str) -> Callable[[Function], Function]:
+        """Register a function under these names."""
+
+        def register(function: Function) -> Function:
+            parameters = dict(inspect.signature(function).parameters)
+            records = parameters.pop("recorder", None) is not None
+            self.update(dict.fromkeys(names, Operator(function, parameters, records)))
+            return function
+
+        return register

@@ -1,0 +1,102 @@
+"""A file's graph as torch calls, and the module that makes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.fx.traceback import annotate, preserve_node_meta
+
+
+@dataclass(eq=False)
+class Value:
+    """One of the file's tensors, or a list of them."""
+
+    example: Any  # for the first sample; None if it could not be computed
+    sources: frozenset[Value] = frozenset()  # the inputs and states that it depends on
+    made_by: Call | None = None
+    stored_type: Any = None  # the file's NumPy type of an input or a constant, which torch may lack
+    rounded: dict[Any, Value] = field(default_factory=dict)  # its quantised forms, by their grids
+
+    @property
+    def is_constant(self) -> bool:
+        return self.example is not None and not self.sources
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.example.shape)
+
+    @property
+    def file_type(self) -> Any:
+        return self.example.numpy().dtype if self.stored_type is None else self.stored_type
+
+    def made_with(self, *functions: Callable[..., Any]) -> Call | None:
+        return self.made_by if self.made_by and self.made_by.function in functions else None
+
+
+@dataclass(eq=False)
+class Call:
+    names: tuple[str, ...]  # of the file's node, and then of its results
+    function: Callable[..., Any]  # gives one result, or a tuple of them
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    results: list[Value] = field(default_factory=list)
+    problem: str = ""  # why it cannot be compiled
+
+    @property
+    def operands(self) -> list[Value]:
+        return [x for x in (*self.args, *self.kwargs.values()) if isinstance(x, Value)]
+
+    def run(self, look_up: Callable[[Value], Any]) -> tuple[Any, ...]:
+        def given(argument: Any) -> Any:
+            return look_up(argument) if isinstance(argument, Value) else argument
+
+        results = self.function(*map(given, self.args), **{name: given(x) for name, x in self.kwargs.items()})
+        return results if isinstance(results, tuple) else (results,)
+
+
+@dataclass(eq=False)
+class State:
+    """A tensor that lasts between calls. `start` stands for it as a call begins, and `current` is its latest value."""
+
+    start: Value
+    current: Value
+
+
+def needed(calls: Sequence[Call], results: Iterable[Value]) -> list[Call]:
+    """The calls that these values depend on, in order."""
+    live = {value.made_by for value in results}
+    for call in reversed(calls):
+        if call in live:
+            live.update(operand.made_by for operand in call.operands)
+    return [call for call in calls if call in live]
+
+
+class Replay(nn.Module):
+    def __init__(self, calls: list[Call], inputs: list[Value], outputs: list[Value], states: list[State]) -> None:
+        super().__init__()
+        self.calls, self.inputs, self.outputs, self.states = calls, inputs, outputs, states
+        for index, state in enumerate(states):
+            self.register_buffer(f"state{index}", state.start.example.clone())
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        buffers = [getattr(self, f"state{index}") for index in range(len(self.states))]
+        values: dict[Value, Any] = dict(zip(self.inputs, inputs, strict=True))
+        values |= {state.start: buffer.clone() for state, buffer in zip(self.states, buffers, strict=True)}
+
+        def look_up(value: Value) -> Any:
+            return values.get(value, value.example)
+
+        for call in self.calls:
+            if torch.compiler.is_exporting():
+                with preserve_node_meta(), annotate({"names": call.names}):
+                    results = call.run(look_up)
+            else:
+                results = call.run(look_up)
+            values.update(zip(call.results, results, strict=True))
+        for state, buffer in zip(self.states, buffers, strict=True):
+            buffer.copy_(look_up(state.current))
+        return tuple(map(look_up, self.outputs))

@@ -1,0 +1,78 @@
+"""Fit the user's samples to the inputs that a file declares. They settle its dynamic axes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from toolgen.accuracy.samples import read_inputs
+from toolgen.importers.replay.declared import Declared
+from toolgen.importers.replay.recorder import replayed_type
+from toolgen.importers.torch.data import Collector
+from toolgen.ir.tensor import MAX_ELEMENTS, Array
+from toolgen.quantize.dataset import Dataset
+from toolgen.support.errors import ToolgenError
+
+NOISE_SAMPLES = 16
+
+
+def read(data: Path, model: Path, inputs: Sequence[Declared]) -> Dataset:
+    calls = read_inputs(data)
+    if len(calls.inputs) != len(inputs):
+        counts = f"{len(calls.inputs)} of the {len(inputs)}" if len(calls.inputs) < len(inputs) else "more than the"
+        raise ToolgenError(f"{data} holds {counts} inputs of {model.name}. {advice(inputs)}")
+    pairs = enumerate(zip(calls.inputs, inputs, strict=True))
+    dataset = _dataset(str(data), [_fitted(f"{data}: input{index}", *pair) for index, pair in pairs])
+    if calls.resets is not None:
+        dataset.resets = [True, *calls.resets[1:].tolist()]
+    return dataset
+
+
+def advice(inputs: Sequence[Declared]) -> str:
+    if len(inputs) == 1:
+        return f"Give calibration_data=FILE.npy, an array whose rows are samples of {inputs[0]}."
+    arrays = "; ".join(f"input{index} for {declared}" for index, declared in enumerate(inputs[:16]))
+    return f"Give calibration_data=FILE.npz, with a row for each sample in these arrays: {arrays}."
+
+
+def blank(inputs: Sequence[Declared]) -> Dataset | None:
+    """One sample of zeros, if no axis is dynamic but the batch."""
+    columns = []
+    for declared in inputs:
+        own = declared.shape or ()
+        shape = tuple(1 if axis == declared.batch_axis and isinstance(n, str) else n for axis, n in enumerate(own))
+        sizes = [extent for extent in shape if isinstance(extent, int)]
+        if (
+            declared.shape is None
+            or len(sizes) < len(shape)
+            or np.prod(sizes, dtype=float) > MAX_ELEMENTS / len(inputs)
+        ):
+            return None
+        columns.append(np.zeros((1, *sizes), replayed_type(declared.dtype)))
+    return _dataset("the model", columns)
+
+
+def noise(like: Dataset, ranges: Sequence[tuple[float, float]], rng: np.random.Generator) -> Dataset:
+    pairs = zip((x.numpy() for x in like.inputs[0]), ranges, strict=True)
+    return _dataset("the model", [rng.uniform(*span, (NOISE_SAMPLES, *x.shape)).astype(x.dtype) for x, span in pairs])
+
+
+def _fitted(where: str, array: Array, declared: Declared) -> Array:
+    if not declared.admits(array.shape[1:]):
+        batched = np.expand_dims(array, min(1 + declared.batch_axis, array.ndim))
+        if not declared.admits(batched.shape[1:]):
+            raise ToolgenError(
+                f"{where} has shape {array.shape}, but the model takes {declared}. "
+                "The first axis counts the samples, and a batch of 1 may be left out."
+            )
+        array = batched
+    with np.errstate(all="ignore"):
+        converted = array.astype(replayed_type(declared.dtype))
+        if converted.dtype.kind != "f" and (array.astype(declared.dtype) != array).any():
+            raise ToolgenError(f"{where} is {array.dtype} from {array.min()} to {array.max()}, unlike {declared}")
+    return converted
+
+
+def _dataset(where: str, columns: Sequence[Array]) -> Dataset:
+    rows = [tuple(np.asarray(column[row]) for column in columns) for row in range(len(columns[0]))]
+    return Collector(where, "the calibration data", lambda *inputs: None).calibration(rows)
