@@ -11,7 +11,8 @@ from tests.support.target import bakenn_cmsis
 from toolgen import ir
 from toolgen.backends.cmsis_nn import library
 from toolgen.backends.kernel import Target
-from toolgen.backends.sets import choose
+from toolgen.backends.selection import choose
+from toolgen.backends.table import backends_of
 from toolgen.ir import ops
 from toolgen.support.errors import ToolgenError
 
@@ -72,7 +73,7 @@ def test_scratch_follows_the_release_and_the_core(isa, release, general, depthwi
         net.add(ops.AvgPool(ir.Window((2, 2))), x),
         net.conv(x, 4, groups=2),
     )
-    kernels = [choose(node, "cmsis-nn", Target(isa, release)) for node in net.graph.nodes]
+    kernels = [choose(node, backends_of("cmsis-nn", isa), Target(isa, release)) for node in net.graph.nodes]
     sizes = [kernel.footprint().scratch if kernel.name.startswith("arm_") else None for kernel in kernels]
     assert sizes == [general, depthwise, average, grouped]
 

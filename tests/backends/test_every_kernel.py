@@ -4,17 +4,26 @@ import numpy as np
 import pytest
 
 from tests.support.every_kernel import float_functions, float_layers, integer_layers
-from tests.support.nets import Net, check_on_target
+from tests.support.nets import Net, check_on_target, kernels_of
 from toolgen import codegen, ir, pte
 from toolgen.ir import ops
 
 KERNEL_SETS = ["helium", "cmsis-nn", "portable"]
+FALL_BACKS = {"helium": {"cast", "argmax"}}
 
 
 @pytest.mark.parametrize("kernels", KERNEL_SETS)
 @pytest.mark.parametrize("stock", [False, True])
 def test_integer_layers_under_a_fast_interrupt(kernels, stock):
-    check_on_target(integer_layers(stock), kernels=kernels, interrupts=True)
+    check_on_target(integer_layers(stock), None, FALL_BACKS.get(kernels), kernels=kernels, interrupts=True)
+
+
+def test_the_library_serves_its_layers():
+    chosen = kernels_of(integer_layers(), "cmsis-nn")
+    assert {kernel for op, kernel in chosen if op in ("linear", "avg_pool", "max_pool")} == {
+        "arm_fully_connected_s8", "arm_avgpool_s8", "arm_max_pool_s8",
+    }  # fmt: skip
+    assert {"arm_convolve_wrapper_s8", "arm_depthwise_conv_wrapper_s8"} <= {kernel for _, kernel in chosen}
 
 
 @pytest.mark.parametrize("graph", [float_layers, float_functions])

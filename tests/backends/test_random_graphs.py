@@ -20,6 +20,7 @@ TARGETS = [
     ("portable", "mps2_an386", 4),
     ("portable", "mps2_an505", 4),
 ]
+FALL_BACKS = {"helium": {"cast", "bilinear"}}  # of indices, and with one or two channels
 CASES = [
     (kernels, board, 10_000 * index + seed)
     for index, (kernels, board, count) in enumerate(TARGETS)
@@ -29,4 +30,7 @@ CASES = [
 
 @pytest.mark.parametrize(("kernels", "board", "seed"), CASES)
 def test_the_target_equals_the_reference(kernels, board, seed):
-    check_on_target(random_graph(seed), kernels=kernels, board=board, interrupts=kernels == "helium" and seed % 2 == 1)
+    interrupts = kernels != "cmsis-nn" and seed % 2 == 1
+    check_on_target(
+        random_graph(seed), None, FALL_BACKS.get(kernels), kernels=kernels, board=board, interrupts=interrupts
+    )

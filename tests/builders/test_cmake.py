@@ -101,4 +101,4 @@ def test_two_exported_models_run_from_cpp(tmp_path, kernels):
     assert printed == b"".join(map(expected, models)).hex()
     symbols = [line.split() for line in run("arm-none-eabi-nm out/theirs").splitlines()]
     assert {address[:4] for address, _, name in symbols if name.startswith("data_")} == {"3000"}
-    assert {address[:4] for address, _, name in symbols if name.startswith(("layer_", "dense_helium"))} == {"1004"}
+    assert {address[:4] for address, _, name in symbols if name.startswith(("layer_", "dense_asm"))} == {"1004"}

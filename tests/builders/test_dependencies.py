@@ -50,7 +50,7 @@ def test_a_change_rebuilds_just_what_it_affects(tmp_path):
         ("kernels=cmsis", "Did you mean cmsis-nn?"),
         ("max_ram=plenty", "max_ram=plenty: expected a whole number"),
         ("model=absent.py", "no such model source"),
-        ("model=LICENSE", "a .py, .pt2 or .pte file"),
+        ("model=LICENSE", "a .py, .pt2, .onnx, .tflite or .pte file"),
         ("cache_dir=LICENSE/cache", "Not a directory"),
         ("build_dir=LICENSE", "cannot create"),
     ],

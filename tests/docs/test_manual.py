@@ -14,7 +14,7 @@ from tests.support.project import ROOT, clone, scons
 from tests.support.target import bakenn_cmsis
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_A_BOARD_OR_MINUTES = re.compile(r"port=|emulator=fvp|sconsw (test|bench)|-m bench")
+NEEDS_A_BOARD_OR_MINUTES = re.compile(r"port=|place=|emulator=fvp|sconsw (test|bench)|-m bench")
 SCONSW = f"""#!/bin/sh
 exec "{sys.executable}" -m SCons "$@"
 """

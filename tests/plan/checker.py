@@ -17,7 +17,7 @@ def check(graph, plan, footprints):
     for node in graph.nodes:
         if node not in footprints and node.inputs[0] in tags:
             assert isinstance(node.op, ops.Copy)
-            tags[node.output] = tags[node.inputs[0]].reshape(node.inputs[0].size, -1)[node.op.walk.indices].ravel()
+            tags[node.output] = tags[node.inputs[0]].reshape(node.inputs[0].size, -1)[node.op.view.indices].ravel()
 
     def part(tensor, row):
         place, size = (
@@ -80,9 +80,9 @@ def check(graph, plan, footprints):
     for step in plan.steps:
         for node in step.nodes:
             scratch(node, claim=True)
-        for turn, position in enumerate(step.turns):
-            run_row(step.nodes[position], step.turns[:turn].count(position))
-        if not step.turns:
+        for turn, position in enumerate(step.schedule):
+            run_row(step.nodes[position], step.schedule[:turn].count(position))
+        if not step.schedule:
             run_whole(*step.nodes)
         for node in step.nodes:
             scratch(node, claim=False)

@@ -44,7 +44,7 @@ def test_an_enormous_tensor_is_refused():
 
 def test_a_later_format_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(program, "METADATA_VERSION", 2)
+        patch.setattr(program, "METADATA_VERSION", 99)
         data = encode(small_program())
     with pytest.raises(ToolgenError, match="Upgrade toolgen"):
         pte.parse(data)

@@ -1,4 +1,7 @@
-"""Files that ExecuTorch 1.4.1 exported, with what its C++ runtime gave for them on an emulated Cortex-M55."""
+"""Files that ExecuTorch 1.4.1 exported, with what its C++ runtime gave for them on an emulated Cortex-M55.
+
+The outputs of hardswish (from 1.6.0) and channels_last_linear are those of its Python reference.
+"""
 
 from dataclasses import replace
 from pathlib import Path

@@ -4,8 +4,11 @@ import math
 
 import numpy as np
 
-from tests.support.target import run_on_target
+from tests.support.target import bakenn_cmsis, run_on_target
+from toolgen import board as boards
 from toolgen import ir, pte
+from toolgen.codegen.compilation import Compilation
+from toolgen.codegen.options import Options
 from toolgen.ir import ops
 from toolgen.ir.reference import evaluate
 
@@ -47,14 +50,15 @@ class Net:
 
     def add(self, op, *inputs, quant=None, keep_float=False):
         origin = ir.Origin(f"{op.name}{len(self.graph.nodes)}", "net.py", 1, keep_float)
-        output = self.graph.add(op, *inputs, origin=origin, quant=quant or inputs[0].quant)
+        quant = quant or (None if hasattr(op, "requant") else inputs[0].quant)
+        output = self.graph.add(op, *inputs, origin=origin, quant=quant)
         node = self.graph.nodes[-1]
         self.values.update(zip(node.outputs, evaluate(node, [self.values[x] for x in inputs]), strict=True))
         return output
 
     def finish(self, *outputs):
         for tensor in outputs:
-            quant = tensor.quant if tensor.dtype == np.int8 else None
+            quant = tensor.quant if tensor.dtype == np.int8 and tensor.quant and not tensor.quant.nominal else None
             self.graph.outputs.append(ir.Port(tensor, tuple(range(len(tensor.shape))), quant))
         self.graph.prune()
         return self.graph
@@ -169,8 +173,22 @@ def is_lively(results):
     return True
 
 
-def check_on_target(graph, samples=None, **options):
-    """The graph, through a .pte and the code generator, gives on the emulated core what its reference gives."""
+def kernels_of(graph, kernels="helium", board="corstone300"):
+    """Each layer's operator and kernel."""
+    options = Options(kernels, boards.load(board).cpu.isa, bakenn_cmsis()[0])
+    compilation = Compilation.of(pte.parse(pte.write(graph)), options)
+    return [(node.op.name, kernel.name) for node, kernel in compilation.kernels.items()]
+
+
+def check_on_target(graph, samples=None, fall_backs=None, **options):
+    """The graph, through a .pte and the code generator, gives on the emulated core what its reference gives.
+
+    `fall_backs` names the operators that may run on another back end than the one asked for; None allows any.
+    """
+    if fall_backs is not None:
+        own = {"cmsis-nn": "arm_"}.get(kernels := options.get("kernels", "helium"), kernels)
+        chosen = kernels_of(graph, kernels, options.get("board", "corstone300"))
+        assert {op for op, kernel in chosen if not kernel.startswith(own)} <= set(fall_backs)
     samples = samples or samples_for(graph)
     reference = ir.Reference(graph)
     expected = [reference.run(sample) for sample in samples]

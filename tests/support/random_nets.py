@@ -77,8 +77,6 @@ def broadcast(net, x):
             return net.mul(a, b)
         case 3:
             return net.add(ops.Function(net.pick("minimum", "maximum")), a, b)
-    if other is x or (other.size == 1 and other.data is not None):
-        return net.mul(a, b)  # such a division would be read back as a table, which rounds a little better
     quant = ir.Quant(0.05, 4)
     return net.add(ops.ReciprocalDiv(a.quant, b.quant, quant), a, b, quant=quant)
 

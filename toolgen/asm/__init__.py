@@ -1,8 +1,12 @@
-"""A small assembler's assistant. Templates write plain instructions on named values and byte offsets; it steps the
-pointers, assigns the registers, and orders each block so that the core's three vector pipes overlap."""
+"""A small assembler's assistant, for Helium and for Thumb-2 with DSP.
+
+Templates write plain instructions on named values and byte offsets. It steps the pointers, assigns the registers, and
+orders each block so that the core's pipes overlap. It knows instructions from tables, and refuses any other.
+"""
 
 from toolgen.asm.code import Code, Pointer
+from toolgen.asm.instruction import UnknownInstruction
 from toolgen.asm.registers import OutOfRegisters
 from toolgen.asm.routine import Routine
 
-__all__ = ["Code", "OutOfRegisters", "Pointer", "Routine"]
+__all__ = ["Code", "OutOfRegisters", "Pointer", "Routine", "UnknownInstruction"]

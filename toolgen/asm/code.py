@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
-from toolgen.asm.instruction import Instruction, Item, Loop
+from toolgen.asm.instruction import Access, Instruction, Item, Loop
+from toolgen.asm.isa import MVE, Isa
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,10 @@ class Pointer:
 
 
 class Code:
-    """Offsets inside a loop are those of its first turn."""
+    """Offsets inside a loop are those of its first iteration."""
 
-    def __init__(self, vectors: int = 8) -> None:
+    def __init__(self, vectors: int = 8, isa: Isa = MVE) -> None:
+        self.isa = isa
         self.items: list[Item] = []
         self.vectors = vectors  # q0-q3 need not be saved
         self._open = self.items
@@ -42,11 +43,14 @@ class Code:
         """Dot products accumulate only in even registers."""
         return f"%e{next(self._numbers)}"
 
-    def __call__(self, text: str, *, predicated: bool = False, access: Pointer | None = None) -> None:
-        """`access` is where the pointer in the instruction's brackets must point."""
-        if predicated:
-            text = "vpst\n" + re.sub(r"^(\w+)", r"\1t", text)
-        self._open.append(Instruction(text, (access.register, access.offset) if access else None))
+    def odd(self) -> str:
+        """The upper half of a 64-bit sum lies in an odd register."""
+        return f"%o{next(self._numbers)}"
+
+    def __call__(self, text: str, *, predicated: bool = False, when: str = "", access: Pointer | None = None) -> None:
+        """`when` is a condition on the flags. `access` is where the pointer in the brackets must point."""
+        wanted = Access(access.register, access.offset) if access else None
+        self._open.append(Instruction(text, wanted, predicated, when))
 
     def new(self, mnemonic: str, operands: str) -> str:
         """An instruction whose result is a new vector."""
@@ -78,22 +82,22 @@ class Code:
         self(f"vctp.{bits} {self.temporary(lanes)}")
 
     @contextmanager
-    def loop(self, turns: int, advance: Mapping[Pointer, int]) -> Iterator[None]:
-        outer, loop = self._open, Loop(turns, {pointer.register: step for pointer, step in advance.items()})
+    def loop(self, iterations: int, advance: Mapping[Pointer, int]) -> Iterator[None]:
+        outer, loop = self._open, Loop(iterations, {pointer.register: step for pointer, step in advance.items()})
         self._open = loop.body
         yield
         self._open = outer
-        outer += [loop] if turns > 1 else loop.body if turns else []
+        outer += [loop] if iterations > 1 else loop.body if iterations else []
 
     def sweep(
         self, length: int, lanes: int, sizes: Mapping[Pointer, int], body: Callable[[int, bool], None], unroll: int = 2
     ) -> None:
         """Call body(first element, partial) for each vector of a run. `sizes` are each pointer's bytes an element."""
-        turns = length // (lanes * unroll)
-        with self.loop(turns, {pointer: size * lanes * unroll for pointer, size in sizes.items()}):
-            for index in range(unroll if turns else 0):
+        iterations = length // (lanes * unroll)
+        with self.loop(iterations, {pointer: size * lanes * unroll for pointer, size in sizes.items()}):
+            for index in range(unroll if iterations else 0):
                 body(index * lanes, False)
-        for start in range(turns * lanes * unroll, length, lanes):
+        for start in range(iterations * lanes * unroll, length, lanes):
             if partial := length - start < lanes:
                 self.first_lanes(length - start, 128 // lanes)
             body(start, partial)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from toolgen.asm.instruction import REGISTER, Item, Loop, flatten
+from toolgen.asm.isa import Isa
 
-VALUE = re.compile(r"%[qre]\d+")
+VALUE = re.compile(r"%[qreo]\d+")
 LONGEST_HARDWARE_LOOP = 900  # instructions; `le` reaches back 4 KB
 
 
@@ -14,14 +15,16 @@ class OutOfRegisters(Exception):
     """The template keeps more values alive than the core can hold."""
 
 
-def _lifetimes(items: list[Item], spans: dict[str, list[int]], time: int) -> int:
+def _lifetimes(items: list[Item], spans: dict[str, list[int]], time: int, isa: Isa) -> int:
     for item in items:
         if isinstance(item, Loop):
-            start, time = time, _lifetimes(item.body, spans, time + 1) + 1
+            start, time = time, _lifetimes(item.body, spans, time + 1, isa) + 1
             for span in spans.values():
-                if span[0] < start < span[1]:  # needed again on the next turn
+                if span[0] < start < span[1]:  # needed again on the next iteration
                     span[1] = time - 1
-            if any(isinstance(inner, Loop) for inner in item.body) or len(item.body) > LONGEST_HARDWARE_LOOP:
+            is_innermost = not any(isinstance(inner, Loop) for inner in item.body)
+            item.in_hardware = isa.has_hardware_loops and is_innermost and len(item.body) <= LONGEST_HARDWARE_LOOP
+            if not item.in_hardware:
                 item.counter = f"%r{1_000_000 + start}"
                 spans[item.counter] = [start, time - 1]
         else:
@@ -31,13 +34,14 @@ def _lifetimes(items: list[Item], spans: dict[str, list[int]], time: int) -> int
     return time
 
 
-def assign_registers(items: list[Item], vectors: int) -> set[str]:
+def assign_registers(items: list[Item], vectors: int, isa: Isa) -> set[str]:
     """Rewrite the instructions, and return the registers used. One that a template names is its own until last used."""
     spans: dict[str, list[int]] = {}
-    _lifetimes(items, spans, 0)
+    _lifetimes(items, spans, 0, isa)
     even = [f"r{number}" for number in (0, 2, 12, 4, 6, 8, 10)]
     pools = {"q": [f"q{number}" for number in range(vectors)], "e": even}
-    pools["r"] = [f"r{number}" for number in (1, 3, 5, 7, 9, 11)] + even[::-1]
+    pools["o"] = [f"r{number}" for number in (1, 3, 5, 7, 9, 11)]
+    pools["r"] = pools["o"] + even[::-1] + ["lr"] * (not isa.has_hardware_loops)
     busy_until = {name: span[1] for name, span in spans.items() if name[0] != "%"}
     chosen = {}
     for name, (start, end) in sorted(spans.items(), key=lambda item: item[1][0]):

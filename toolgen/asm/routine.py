@@ -33,7 +33,7 @@ def _blocks(items: list[Item]) -> Iterator[list[Instruction] | Loop]:
 
 def _cycles(items: list[Item], of_block: Callable[[list[Instruction]], int]) -> int:
     return sum(
-        part.count * (_cycles(part.body, of_block) + COUNTED_LOOP_CYCLES * (part.counter != "lr"))
+        part.count * (_cycles(part.body, of_block) + COUNTED_LOOP_CYCLES * (not part.in_hardware))
         if isinstance(part, Loop)
         else of_block(part)
         for part in _blocks(items)
@@ -44,12 +44,12 @@ class Routine:
     """Raises OutOfRegisters. Scheduling is the slow part, so it waits until `cycles` or `text` is asked for."""
 
     def __init__(self, code: Code) -> None:
-        items = step_pointers(code.items, {}, {})
-        self._used = assign_registers(items, code.vectors)
+        items = step_pointers(code.items, {}, {}, code.isa)
+        self._used = assign_registers(items, code.vectors, code.isa)
         self._items = list(_with_counters(items))
         instructions = flatten(self._items)
         for instruction in instructions:
-            instruction.analyse()
+            instruction.analyse(code.isa)
         self.size = len(instructions)
         self.least_cycles = _cycles(self._items, lower_bound)
         self._schedules: dict[Instruction, tuple[list[Instruction], int]] = {}
@@ -84,7 +84,7 @@ class Routine:
             if isinstance(part, Loop):
                 yield from (".balign 4", f"{depth}:", *self._lines(part.body, depth + 1))
                 counted = (f"subs {part.counter}, {part.counter}, #1", f"bne {depth}b")
-                yield from [f"le lr, {depth}b"] if part.counter == "lr" else counted
+                yield from [f"le lr, {depth}b"] if part.in_hardware else counted
             else:
                 for instruction in self._scheduled(part)[0]:
-                    yield from instruction.text.split("\n")
+                    yield from instruction.lines

@@ -1,7 +1,8 @@
-"""Order a straight block for the Cortex-M55.
+"""Order a straight block for the Cortex-M55, which suits scalar cores too.
 
 One instruction issues a cycle, in order. A vector instruction holds its pipe for two, so neighbours must use different
-pipes. Loads and stores through different pointers may pass each other: a template never reads back what it stores.
+pipes. Loads and stores through different pointers may pass each other: a template reads back only through the
+pointer that it stored with.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ def _dependencies(block: list[Instruction]) -> list[dict[int, int]]:
     for index, instruction in enumerate(block):
         after = {earlier: 1 for name in instruction.writes for earlier in readers.get(name, ())}
         after |= {writers[name]: 1 for name in instruction.writes if name in writers}
-        after |= {writers[name]: block[writers[name]].traits.latency for name in instruction.reads if name in writers}
+        after |= {writers[name]: block[writers[name]].latency for name in instruction.reads if name in writers}
         needs.append(after)
         for name in instruction.reads:
             readers.setdefault(name, []).append(index)
@@ -43,24 +44,24 @@ def _list_schedule(block: list[Instruction], needs: list[dict[int, int]], ranks:
     now = finished = 0
 
     def start(index: int) -> int:
-        traits = block[index].traits
-        in_order = finished - traits.latency if block[index].writes else 0  # results are written back in order
-        return max(now, earliest[index], in_order, *(free.get(pipe, 0) for pipe, _ in traits.pipes))
+        instruction = block[index]
+        in_order = finished - instruction.latency if block[index].writes else 0  # results are written back in order
+        return max(now, earliest[index], in_order, *(free.get(pipe, 0) for pipe, _ in instruction.pipes))
 
     while ready:
         horizon = min(ready) + LOOKAHEAD
         now, _, index = min((start(index), ranks[index], index) for index in ready if index < horizon)
         ready.remove(index)
         order.append(index)
-        traits = block[index].traits
-        free |= {pipe: now + cycles for pipe, cycles in traits.pipes}
-        finished = max(finished, now + traits.latency)
+        instruction = block[index]
+        free |= {pipe: now + cycles for pipe, cycles in instruction.pipes}
+        finished = max(finished, now + instruction.latency)
         for follower in followers[index]:
             earliest[follower] = max(earliest[follower], now + needs[follower][index])
             waiting[follower] -= 1
             if not waiting[follower]:
                 ready.append(follower)
-        now += traits.slots
+        now += instruction.slots
     return order, max(now, finished - 1)
 
 
@@ -79,7 +80,7 @@ def schedule(block: list[Instruction]) -> tuple[list[Instruction], int]:
 
 
 def lower_bound(block: list[Instruction]) -> int:
-    loads = Counter({"issue": sum(instruction.traits.slots for instruction in block)})
+    loads = Counter({"issue": sum(instruction.slots for instruction in block)})
     for instruction in block:
-        loads.update(dict(instruction.traits.pipes))
+        loads.update(dict(instruction.pipes))
     return max(loads.values())

@@ -1,1 +1,1 @@
-"""Three kernel sets that give the same bytes. `sets.choose` picks a kernel for a node."""
+"""Back ends offer kernels for a node, each with a cost. All give the same bytes. `table` is the one list of them."""

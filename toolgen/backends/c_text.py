@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from toolgen.ir import Requant
+from toolgen.ir import Requant, Rounding
 
+SATURATE = Path(__file__).with_name("portable") / "c/quantize.h"
 Loop = tuple[int, tuple[int, ...]]  # a count, and the stride of each operand
 
 
@@ -69,9 +71,17 @@ def loop_nest(loops: Sequence[Loop], operands: int, body: Callable[..., str]) ->
     return text
 
 
-def requantise(accumulator: str, requant: Requant) -> str:
-    """For a uniform requantisation; needs fixed_point.h."""
-    multiplier, shift = requant.factor
-    return (
-        f"to_int8(rescale({accumulator}, {multiplier}, {shift}), {requant.zero_point}, {requant.low}, {requant.high})"
-    )
+def requantise(total: str, requant: Requant, factor: tuple[object, object] | None = None) -> str:
+    """Needs fixed_point.h. `factor` is the multiplier and shift, where the channels have their own."""
+    multiplier, shift = factor or requant.factor
+    scaled = f"{rescale_function(requant)}({total}, {multiplier}, {shift})"
+    return f"to_{requant.dtype}({scaled}, {requant.zero_point}, {requant.low}, {requant.high})"
+
+
+def rescale_function(requant: Requant) -> str:
+    return "rescale" if requant.rounding is Rounding.DOUBLE else "rescale_once"
+
+
+def type_suffix(*dtypes: np.dtype[Any]) -> str:
+    """As in a kernel's name: s8, f32, or s16_s8 from one type to another."""
+    return "_".join(dict.fromkeys(f"{'f' if dtype.kind == 'f' else 's'}{8 * dtype.itemsize}" for dtype in dtypes))

@@ -22,7 +22,8 @@ class Target:
 class EmitContext(Protocol):
     """One layer's place in the generated code.
 
-    Its C statements may use the typed pointers `input0`, `input1`, ..., `output`, `output1`, ... and `scratch`.
+    Its C statements get the typed pointers `input0`, `input1`, ..., `output`, `output1`, ..., and `scratch` if the
+    kernel's footprint has any.
     When the layer runs `by_rows`, `row` is the number of the row to make and `output` points at that row.
     """
 
@@ -34,19 +35,25 @@ class EmitContext(Protocol):
     def constant(self, label: str, data: Array) -> str:
         """Put an array among the weights, and return its C name."""
 
-    def include(self, source: Path) -> None:
-        """Add a file of C functions, with what it includes."""
+    def include(self, source: Path, **words: str) -> None:
+        """Add a file of C functions, with what it includes. Each `$name` in it becomes the word of that name."""
 
     def routine(self, stem: str, parameters: str, body: str) -> str:
         """Add an assembly routine, shared with any layer that renders the same text, and return its C name."""
 
 
 class Kernel(ABC, Generic[AnOp]):
-    """Says in one place what it accepts, the memory it uses, how its weights are packed and what code it emits."""
+    """One implementation of a node: what it accepts, its cost, the memory it uses, and its constants and code.
+
+    All but the last are known before `emit`, which changes nothing in the kernel.
+    """
 
     serves: ClassVar[Any]  # an operator class, or a union of them
     stack_bytes: ClassVar[int] = 512  # with its callers inside the model; tests hold every run to it
     name: str
+    # For the default estimate of its cost. These are plain C's.
+    cycles_per_mac: ClassVar[float] = 6
+    cycles_per_element: ClassVar[float] = 20
 
     def __init__(self, node: Node, target: Target) -> None:
         self.node, self.target = node, target
@@ -56,6 +63,10 @@ class Kernel(ABC, Generic[AnOp]):
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         return True
+
+    def cycles(self) -> float:
+        """An estimate for the target. It only has to rank the candidates for one node."""
+        return self.cycles_per_mac * self.node.macs + self.cycles_per_element * max(self.x.size, self.y.size)
 
     def footprint(self) -> Footprint:
         return Footprint()

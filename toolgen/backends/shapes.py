@@ -10,6 +10,7 @@ from toolgen.backends.kernel import EmitContext
 from toolgen.ir import Node, Shape, Window, ops
 from toolgen.ir.footprint import Footprint, RowAccess, row_count
 from toolgen.ir.strides import broadcast_strides, joint_loops
+from toolgen.ir.tensor import INT8
 
 
 @dataclass(frozen=True)
@@ -58,17 +59,24 @@ def window_fields(window: Window, input_shape: Shape, output_shape: Shape, kept_
     }  # fmt: skip
 
 
+def is_classic(node: Node) -> bool:
+    """Whether it has int8 operands and results, and CMSIS-NN's rounding."""
+    requant = getattr(node.op, "requant", None)
+    is_int8 = all(tensor.dtype == INT8 for tensor in (*node.inputs, node.output))
+    return is_int8 and (requant is None or requant.is_classic)
+
+
 def _by_rows(node: Node) -> tuple[int, ...] | None:
-    """The operands that are whole pictures, if the others are the same for every row."""
+    """The operands that have the output's NHWC shape, if the others are the same for every row."""
     shape = node.output.shape
-    pictures = tuple(index for index, x in enumerate(node.inputs) if x.shape == shape)
+    whole = tuple(index for index, x in enumerate(node.inputs) if x.shape == shape)
     others = (x for x in node.inputs if x.shape != shape)
-    return pictures if len(shape) == 4 and pictures and all(math.prod(x.shape[:-2]) == 1 for x in others) else None
+    return whole if len(shape) == 4 and whole and all(math.prod(x.shape[:-2]) == 1 for x in others) else None
 
 
 def elementwise_footprint(node: Node, over_read: int = 0) -> Footprint:
-    y, pictures = node.output, _by_rows(node)
-    rows = RowAccess(tuple(range(row, row + 1) for row in range(row_count(y))), pictures) if pictures else None
+    y, whole = node.output, _by_rows(node)
+    rows = RowAccess(tuple(range(row, row + 1) for row in range(row_count(y))), whole) if whole else None
     overlaps = {index: 0 for index, x in enumerate(node.inputs) if x.size == y.size and x.nbytes >= y.nbytes}
     return Footprint(over_read=over_read, rows=rows, overlaps=overlaps)
 
@@ -88,3 +96,8 @@ def row_pointer(node: Node, context: EmitContext, index: int, row: str) -> str:
     x, kept = node.inputs[index], context.kept_rows(index)
     place = row if kept == row_count(x) else f"{row} % {kept}"
     return plus(f"input{index}", 0 if kept == 1 else f"{place} * {x.size // row_count(x)}")
+
+
+def split_at(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """The number of elements outside an axis, along it, and inside it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from toolgen.backends.cmsis_nn.library import Library
-from toolgen.support.files import write_atomically
+from toolgen.backends.table import ASSEMBLY_SUFFIX, Library
+from toolgen.support.files import read_json, write_atomically
 
 LIBRARY = "cmsis-nn"  # the subfolder
 
@@ -23,13 +23,20 @@ def copies(generated: Sequence[Path], library: Library | None) -> dict[str, Path
     return files
 
 
-def write_folder(folder: Path, name: str, files: Mapping[str, Path], library: Library | None) -> None:
+def write_folder(folder: Path, name: str, files: Mapping[str, Path], summary: Path, library: Library | None) -> None:
     from toolgen.codegen.render import fill
 
     shutil.rmtree(folder / LIBRARY, ignore_errors=True)
     for file, source in files.items():
         write_atomically(folder / file, source.read_bytes())
-    has_assembly = "\nroutine " in files[f"{name}_helium.S"].read_text()
+    has_assembly = read_json(summary)["has_assembly"]
     write_atomically(
-        folder / "CMakeLists.txt", fill("CMakeLists.txt", name=name, has_assembly=has_assembly, library=library)
+        folder / "CMakeLists.txt",
+        fill(
+            "CMakeLists.txt",
+            name=name,
+            has_assembly=has_assembly,
+            assembly_file=name + ASSEMBLY_SUFFIX,
+            library=library,
+        ),
     )

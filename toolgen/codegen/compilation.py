@@ -4,31 +4,53 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from toolgen.backends.cmsis_nn import library
 from toolgen.backends.kernel import Kernel, Target
-from toolgen.backends.sets import choose
+from toolgen.backends.selection import choose, partition
+from toolgen.backends.table import Backend, backends_of, library_release
 from toolgen.codegen.options import Options
-from toolgen.ir import Graph, Node
+from toolgen.ir import Graph, Node, Origin, State, ops, verify
+from toolgen.ir.strides import StridedView
 from toolgen.plan import Plan, is_view, make_plan, optimise
 
 
 @dataclass(frozen=True)
 class Compilation:
-    graph: Graph
+    phases: dict[str, Graph]  # the graph after each, in order
+    backends: tuple[Backend, ...]
     kernels: dict[Node, Kernel]
+    state_updates: list[Kernel]  # these run after the last step
     plan: Plan
 
     @classmethod
     def of(cls, graph: Graph, options: Options) -> Compilation:
-        release = library.release(library.locate(options.cmsis_nn)) if options.kernels == "cmsis-nn" else (0, 0)
-        target, graph = Target(options.isa, release), optimise(graph)
-        kernels = {node: choose(node, options.kernels, target) for node in graph.nodes if not is_view(node)}
-        return cls(graph, kernels, make_plan(graph, {node: kernel.footprint() for node, kernel in kernels.items()}))
+        backends = backends_of(options.kernels, options.isa)
+        target = Target(options.isa, library_release(options.kernels, options.cmsis_nn))
+        phases = {"read": graph}
+        for name, phase in (("optimise", optimise), ("partition", lambda graph: partition(graph, backends, target))):
+            phases[name] = graph = verify(phase(graph), name)
+        kernels = {node: choose(node, backends, target) for node in graph.nodes if not is_view(node)}
+        updates = [choose(_update(state, index), backends, target) for index, state in enumerate(graph.states)]
+        plan = make_plan(graph, {node: kernel.footprint() for node, kernel in kernels.items()})
+        return cls(phases, backends, kernels, updates, plan)
+
+    @property
+    def graph(self) -> Graph:
+        return list(self.phases.values())[-1]
 
     @property
     def stack_bytes(self) -> int:
         return max((kernel.stack_bytes for kernel in self.kernels.values()), default=Kernel.stack_bytes)
 
     @property
-    def float_layers(self) -> dict[str, Node]:
-        return {node.origin.layer: node for node in reversed(self.graph.nodes) if node.is_float}
+    def float_layers(self) -> list[Node]:
+        """The first float node of each layer that has any."""
+        first: dict[str, Node] = {}
+        for node in self.graph.nodes:
+            if node.is_float:
+                first.setdefault(node.origin.layer, node)
+        return list(first.values())
+
+
+def _update(state: State, index: int) -> Node:
+    copy = ops.Copy(StridedView(0, (state.tensor.size,), (1,)), state.tensor.shape, forced=True)
+    return Node(copy, (state.update,), (state.tensor,), Origin(f"update_state{index}"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,10 +22,7 @@ class LayerFunction:
         self._label = self.node.origin.layer or self.node.op.name
         self.function = unit.unique("layer", self._label)
         stored = len(unit.constants)
-        statements = kernel.emit(self)
-        declarations = "".join(self._declarations(set(re.findall(r"\w+", statements))))
-        unused = "(void)row;\n" if by_rows and not re.search(r"\brow\b", declarations + statements) else ""
-        self.body = declarations + unused + statements
+        self.body = "".join(self._declarations()) + kernel.emit(self)
         self.weight_bytes = sum(constant.data.nbytes for constant in list(unit.constants.values())[stored:])
 
     def kept_rows(self, index: int) -> int:
@@ -35,8 +31,8 @@ class LayerFunction:
     def constant(self, label: str, data: Array) -> str:
         return self._unit.constant(f"{self._label}_{label}", data)
 
-    def include(self, source: Path) -> None:
-        self._unit.include(source)
+    def include(self, source: Path, **words: str) -> None:
+        self._unit.include(source, **words)
 
     def routine(self, stem: str, parameters: str, body: str) -> str:
         return self._unit.routine(stem, parameters, body)
@@ -51,16 +47,15 @@ class LayerFunction:
         base = self._states[place.root] if place.root.data is None else self.constant("operand", place.root.data)
         return plus(base, place.offset // tensor.dtype.itemsize)
 
-    def _declarations(self, used: set[str]) -> list[str]:
+    def _declarations(self) -> list[str]:
         node, lines = self.node, []
         for index, tensor in enumerate(node.inputs):
-            if f"input{index}" in used:
-                lines.append(f"const {c_type(tensor.dtype)} *input{index} = {self._pointer(tensor, 'const ')};\n")
+            lines.append(f"const {c_type(tensor.dtype)} *input{index} = {self._pointer(tensor, 'const ')};\n")
         for index, tensor in enumerate(node.outputs):
             pointer = self._pointer(tensor, "")
             if self.by_rows and (kept := self._rows(tensor)) > 1:
                 pointer += f" + row{f' % {kept}' * (kept < row_count(tensor))} * {tensor.size // row_count(tensor)}"
             lines.append(f"{c_type(tensor.dtype)} *output{index or ''} = {pointer};\n")
-        if "scratch" in used:
+        if node in self._plan.scratch:
             lines.append(f"void *scratch = arena + {self._plan.scratch[node].offset};\n")
         return lines

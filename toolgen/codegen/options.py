@@ -7,9 +7,11 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolgen.backends.table import ASSEMBLY_SUFFIX, KERNEL_SETS, backends_of, default_set
 from toolgen.support.errors import ToolgenError
 
-KERNEL_SETS = ("helium", "cmsis-nn", "portable")
+__all__ = ["KERNEL_SETS", "Options", "c_name", "file_names"]
+
 # A model's header of one of these names would hide the C library's.
 _C_HEADERS = """
     alloca assert complex ctype endian errno fcntl features fenv float inttypes limits locale malloc math memory newlib
@@ -20,18 +22,16 @@ _C_HEADERS = """
 
 @dataclass(frozen=True)
 class Options:
-    kernels: str = "helium"
+    kernels: str = default_set("mve")
     isa: str = "mve"  # or "dsp", "scalar"
     cmsis_nn: Path | None = None
     strict: bool = False
+    dump_ir: bool = False
     weights_section: str = ".rodata.toolgen"
     kernels_section: str = ".text.toolgen"
 
     def __post_init__(self) -> None:
-        if self.kernels not in KERNEL_SETS:
-            raise ToolgenError(f"kernels={self.kernels} is unknown. Choose one of {', '.join(KERNEL_SETS)}.")
-        if self.kernels == "helium" and self.isa != "mve":
-            raise ToolgenError("kernels=helium needs a core with Helium. Use kernels=portable or kernels=cmsis-nn.")
+        backends_of(self.kernels, self.isa)
         for option, section in (("weights_section", self.weights_section), ("kernels_section", self.kernels_section)):
             if not re.fullmatch(r"[A-Za-z_.][\w.]*", section, re.ASCII):
                 raise ToolgenError(f"{option}={section} is no section name. Use letters, digits, dots and underscores.")
@@ -45,4 +45,4 @@ def c_name(stem: str) -> str:
 
 
 def file_names(name: str) -> list[str]:
-    return [name + ending for ending in (".h", "_weights.h", "_kernels.h", ".c", "_helium.S", ".json")]
+    return [name + ending for ending in (".h", "_weights.h", "_kernels.h", ".c", ASSEMBLY_SUFFIX, ".json")]

@@ -12,27 +12,31 @@ import jinja2
 import numpy as np
 
 from toolgen import pte
-from toolgen.backends.c_text import c_type, literal, loop_nest
-from toolgen.backends.helium.movement import plain_copy
-from toolgen.backends.portable.sources import C
+from toolgen.backends.c_text import SATURATE, c_type, literal, loop_nest
+from toolgen.backends.table import ASSEMBLY_SUFFIX
 from toolgen.codegen.compilation import Compilation
 from toolgen.codegen.layer import LayerFunction
 from toolgen.codegen.options import Options, file_names
 from toolgen.codegen.summary import describe_float_layer, summarise
 from toolgen.codegen.unit import Unit
-from toolgen.ir import Array, Port
+from toolgen.ir import Array, GraphError, Port
+from toolgen.ir.printer import to_text
 from toolgen.ir.strides import dense_strides, joint_loops
 from toolgen.ir.tensor import INT8
 from toolgen.support.errors import ToolgenError
 from toolgen.support.templating import templates_beside
 
-TEMPLATES = ("model.h", "weights.h", "kernels.h", "model.c", "helium.S")
+TEMPLATES = ("model.h", "weights.h", "kernels.h", "model.c", "routines.S")
 _BYTE_TEXTS = np.array([f"{value:4d}," for value in range(-128, 128)], "S5")
 
 
 def render(path: Path, name: str, options: Options) -> dict[str, str]:
-    compilation = Compilation.of(pte.read(path), options)
-    unwanted = [node for node in reversed(compilation.float_layers.values()) if not node.origin.keep_float]
+    contents = pte.load(path)
+    try:
+        compilation = Compilation.of(contents.graph, options)
+    except GraphError as error:
+        raise ToolgenError(f"{path.name}: {error}") from None
+    unwanted = [node for node in compilation.float_layers if not node.origin.keep_float]
     if options.strict and unwanted:
         raise ToolgenError(
             f"{path.name}: strict=1, and these layers have no integer kernel:\n"
@@ -42,32 +46,26 @@ def render(path: Path, name: str, options: Options) -> dict[str, str]:
     graph, plan, unit = compilation.graph, compilation.plan, Unit(name)
     states = {state.tensor: f"state{index}" for index, state in enumerate(graph.states)}
     steps = [
-        [LayerFunction(compilation.kernels[node], bool(step.turns), plan, unit, states) for node in step.nodes]
+        [LayerFunction(compilation.kernels[node], bool(step.schedule), plan, unit, states) for node in step.nodes]
         for step in plan.steps
     ]
     initial_values = [
         unit.constant("initial_state", state.initial) if state.initial.any() else None for state in graph.states
     ]
-    state_updates = [
-        _copy(unit, options, states[state.tensor], plan.place(state.update).offset, state.tensor.nbytes)
-        for state in graph.states
-    ]
-    unit.include(C / "quantize.h")  # for the inputs' helpers
+    state_updates = [LayerFunction(kernel, False, plan, unit, states) for kernel in compilation.state_updates]
+    unit.include(SATURATE)  # for the inputs' helpers
     context = {
         "name": name, "NAME": name.upper(), "options": options, "graph": graph, "plan": plan, "unit": unit,
         "steps": list(zip(plan.steps, steps, strict=True)), "initial_values": initial_values,
         "state_updates": state_updates, "stack_bytes": compilation.stack_bytes, "over_read": plan.over_read,
+        "backends": compilation.backends, "assembly_file": name + ASSEMBLY_SUFFIX,
     }  # fmt: skip
     texts = [fill(template, **context) for template in TEMPLATES]
-    summary = summarise(name, options.kernels, compilation, steps, unit.weight_bytes)
-    return dict(zip(file_names(name), [*texts, json.dumps(summary, indent=1) + "\n"], strict=True))
-
-
-def _copy(unit: Unit, options: Options, target: str, offset: int, size: int) -> str:
-    """From the arena. A streaming model spends much of its time here."""
-    if options.isa != "mve" or options.kernels == "portable":
-        return f"memcpy({target}, (uint8_t *)arena + {offset}, {size});"
-    return f"{unit.routine(*plain_copy(size))}({target}, (uint8_t *)arena + {offset});"
+    summary = summarise(name, options.kernels, compilation, steps, unit, contents.stock_runtime)
+    files = dict(zip(file_names(name), [*texts, json.dumps(summary, indent=1) + "\n"], strict=True))
+    for number, (phase, dumped) in enumerate(compilation.phases.items() if options.dump_ir else (), start=1):
+        files[f"{name}.{number}-{phase}.ir"] = to_text(dumped)
+    return files
 
 
 def fill(template: str, /, **context: object) -> str:

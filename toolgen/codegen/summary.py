@@ -6,7 +6,9 @@ from typing import Any
 
 from toolgen.codegen.compilation import Compilation
 from toolgen.codegen.layer import LayerFunction
-from toolgen.ir import Node, ops
+from toolgen.codegen.unit import Unit
+from toolgen.ir import Node
+from toolgen.ir.tensor import FLOAT32
 from toolgen.plan import Plan
 
 VERSION = 1
@@ -16,6 +18,12 @@ PEAK_SHARE = 0.95  # a step this close to the largest one counts as setting the 
 def describe_float_layer(node: Node) -> str:
     where = f", {node.origin.source}" if node.origin.source else ""
     return f"{node.origin.layer} ({node.op.name.removeprefix('float_')}{where})"
+
+
+def _precision(node: Node) -> str:
+    """The widest type that it computes in."""
+    reals = [tensor.dtype for tensor in (*node.inputs, node.output) if tensor.quant or tensor.dtype == FLOAT32]
+    return str(max(reals or [node.output.dtype], key=lambda dtype: dtype.itemsize))
 
 
 def _live_bytes(plan: Plan) -> list[int]:
@@ -34,10 +42,15 @@ def _live_bytes(plan: Plan) -> list[int]:
 
 
 def summarise(
-    name: str, kernel_set: str, compilation: Compilation, steps: list[list[LayerFunction]], weights: int
+    name: str,
+    kernel_set: str,
+    compilation: Compilation,
+    steps: list[list[LayerFunction]],
+    unit: Unit,
+    stock_runtime: bool,
 ) -> dict[str, Any]:
     graph, plan, live = compilation.graph, compilation.plan, _live_bytes(compilation.plan)
-    float_layers = list(compilation.float_layers.values())[::-1]
+    float_layers = compilation.float_layers
     names = [list(dict.fromkeys(layer.node.origin.layer for layer in step)) for step in steps]
     peak = [layer for size, step in zip(live, names, strict=True) if size >= PEAK_SHARE * max(live) for layer in step]
     return {
@@ -49,7 +62,8 @@ def summarise(
         "arena_bytes": plan.arena_bytes,
         "plain_arena_bytes": plan.plain_arena_bytes,
         "state_bytes": sum(state.tensor.nbytes for state in graph.states),
-        "weight_bytes": weights,
+        "weight_bytes": unit.weight_bytes,
+        "has_assembly": bool(unit.routines),
         "stack_bytes": compilation.stack_bytes,
         "macs": sum(node.macs for node in graph.nodes),
         "float_ops": [node.origin.layer for node in float_layers],
@@ -58,7 +72,7 @@ def summarise(
             for node in float_layers
             if not node.origin.keep_float
         ],
-        "stock_runtime": not any(isinstance(node.op, ops.Recurrent) for node in graph.nodes),
+        "stock_runtime": stock_runtime,
         "steps": [
             {
                 "name": " + ".join(layers),
@@ -76,6 +90,7 @@ def summarise(
                 "op": layer.node.op.name,
                 "source": layer.node.origin.source,
                 "kernel": layer.kernel.name,
+                "precision": _precision(layer.node),
                 "step": index,
                 "shape": list(layer.node.output.shape),
                 "macs": layer.node.macs,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Unit:
         self.model = model
         self.constants: dict[tuple[str, bytes], Constant] = {}
         self.routines: dict[tuple[str, str], Routine] = {}
-        self.sources: dict[Path, str] = {}
+        self.sources: dict[tuple[Path, tuple[str, ...]], str] = {}
         self._names: set[str] = set()
 
     def unique(self, prefix: str, wish: str) -> str:
@@ -53,15 +54,15 @@ class Unit:
 
     def routine(self, stem: str, parameters: str, body: str) -> str:
         if (key := (parameters, body)) not in self.routines:
-            self.routines[key] = Routine(self.unique(f"{self.model}_helium", stem), parameters, body)
+            self.routines[key] = Routine(self.unique(f"{self.model}_asm", stem), parameters, body)
         return self.routines[key].name
 
-    def include(self, source: Path) -> None:
-        if (source := source.resolve()) not in self.sources:
-            text = source.read_text()
+    def include(self, source: Path, **words: str) -> None:
+        if (key := (source.resolve(), tuple(words.values()))) not in self.sources:
+            text = Template(source.read_text()).substitute(words)
             for name in INCLUDE.findall(text):
                 self.include(source.parent / name)
-            self.sources[source] = INCLUDE.sub("", text)
+            self.sources[key] = INCLUDE.sub("", text)
 
     @property
     def weight_bytes(self) -> int:

@@ -24,6 +24,7 @@ class ExportOptions:
 
     @classmethod
     def from_json(cls, text: str) -> "ExportOptions":
-        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in json.loads(text).items()}
+        fields = json.loads(text)
+        fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
         data = fields.pop("calibration_data")
         return cls(calibration_data=data and Path(data), **fields)

@@ -52,7 +52,7 @@ def runner_models(models: Mapping[Path, Path], folder: Path) -> str:
 def _self_test(graph: ir.Graph) -> dict[str, object]:
     inputs = [_describe(port) for port in graph.inputs]
     outputs = ir.Reference(graph).run([port.from_seed(seed) for seed, port in enumerate(inputs)])
-    expected = [_expect(output, graph.tolerance) for output in outputs]
+    expected = [_expect(output, graph.tolerance_of(port)) for output, port in zip(outputs, graph.outputs, strict=True)]
     return {"inputs": inputs, "outputs": expected, "tolerance": int(graph.tolerance)}
 
 

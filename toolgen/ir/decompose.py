@@ -9,12 +9,12 @@ import numpy as np
 
 from toolgen.ir.ops import Conv, FloatConv, MaxPool, Pad, Slice, Transpose, TransposedConv
 from toolgen.ir.rewrite import Rewriter
-from toolgen.ir.tensor import INT8, Tensor
+from toolgen.ir.tensor import FLOAT32, INT8, Tensor, limits_of
 from toolgen.ir.window import Pair, Window
 
 
 def crop(rewriter: Rewriter, x: Tensor, start: Sequence[int], size: Sequence[int]) -> Tensor:
-    """Cut a picture to `size`."""
+    """Cut an NHWC tensor to `size`."""
     for axis in (0, 1):
         if size[axis] != x.shape[1 + axis]:
             x = rewriter.add(Slice(1 + axis, start[axis], start[axis] + size[axis]), x)
@@ -23,20 +23,20 @@ def crop(rewriter: Rewriter, x: Tensor, start: Sequence[int], size: Sequence[int
 
 def pad_first(rewriter: Rewriter, op: Conv | FloatConv | MaxPool, x: Tensor) -> Tensor:
     """The same layer with its padding as a separate operator."""
-    lowest = -128 if x.dtype == INT8 else -np.inf
+    lowest = -np.inf if x.dtype == FLOAT32 else limits_of(x.dtype)[0]
     value = op.input_zero_point if isinstance(op, Conv) else lowest if isinstance(op, MaxPool) else 0.0
     padded = rewriter.add(Pad((0, *op.window.before, 0), (0, *op.window.after, 0), value), x)
     return rewriter.add(replace(op, window=replace(op.window, before=(0, 0), after=(0, 0))), padded)
 
 
 def swap_axes(op: Conv) -> Conv:
-    """The same layer for a picture whose height and width have changed places."""
+    """The same layer for an input whose height and width have changed places."""
     window = op.window
     pairs = (window.kernel, window.stride, window.before, window.after, window.dilation)
     return replace(op, window=Window(*(pair[::-1] for pair in pairs)), weights=op.weights.swapaxes(1, 2).copy())
 
 
-def turn_line(rewriter: Rewriter, op: Conv, x: Tensor) -> Tensor:
+def swap_line(rewriter: Rewriter, op: Conv, x: Tensor) -> Tensor:
     """A convolution along a row as one along a column, or the other way round. No byte moves."""
     batch, height, width, channels = x.shape
     turned = rewriter.add(swap_axes(op), rewriter.reshape(x, (batch, width, height, channels)))

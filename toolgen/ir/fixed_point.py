@@ -1,16 +1,19 @@
-"""The integer arithmetic that defines every result. It is CMSIS-NN's, with its two roundings."""
+"""The integer arithmetic that defines every result."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from enum import Enum
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from toolgen.ir.tensor import INT8, INT32, INT64, Array, require
+from toolgen.ir.tensor import INT8, INT32, INT64, QUANTISED, Array, Quant, Shape, TensorType, limits_of, require
 
 INT32_MAX = (1 << 31) - 1
+LOWEST, HIGHEST = -(1 << 15), (1 << 15) - 1  # as the bounds of a clamp, these leave any activation as it is
 
 
 def wide(values: ArrayLike) -> Array:
@@ -49,31 +52,48 @@ def split_factor(factor: float) -> tuple[int, int]:
     return max(-INT32_MAX, min(round(math.ldexp(factor, 31 - shift)), INT32_MAX)), shift
 
 
+class Rounding(Enum):
+    """How a sum is multiplied by multiplier / 2^31 * 2^shift. They agree for shifts from 0 up, while nothing wraps."""
+
+    DOUBLE = "double"  # CMSIS-NN's and TFLM's rule for int8: a 32-bit sum, `high_product`, then `shift_right`
+    SINGLE = "single"  # a 64-bit sum and product, rounded once, with ties up
+
+
 @dataclass(frozen=True, eq=False)
 class Requant:
-    """From 32-bit accumulators to int8: one factor for all, or one for each channel of the last axis."""
+    """From sums to int8 or int16: one factor for all, or one for each channel of the last axis."""
 
     multipliers: Array
     shifts: Array
     zero_point: int
-    low: int = -128
-    high: int = 127
+    low: int = LOWEST  # the clamp, which is then narrowed to the type's range
+    high: int = HIGHEST
+    dtype: np.dtype[Any] = INT8
+    rounding: Rounding = Rounding.DOUBLE
 
     def __post_init__(self) -> None:
+        require(self.dtype in QUANTISED, f"cannot requantise to {self.dtype}")
         multipliers, shifts = wide(self.multipliers).reshape(-1), wide(self.shifts).reshape(-1)
+        lowest, highest = limits_of(self.dtype)
+        low, high = int(max(self.low, lowest)), int(min(self.high, highest))
         require(multipliers.size and multipliers.size == shifts.size, "multipliers and shifts differ in number")
         require(np.all(np.abs(multipliers) <= INT32_MAX), "a multiplier does not fit 32 bits")
         require(np.all((shifts >= -62) & (shifts <= 30)), "a shift is out of range")
-        require(-128 <= self.zero_point <= 127, f"the zero point {self.zero_point} does not fit int8")
-        require(-128 <= self.low <= self.high <= 127, f"the range {self.low}..{self.high} does not fit int8")
-        vanishing = shifts < -31  # such a factor turns every accumulator into 0, and no core shifts that far
+        require(lowest <= self.zero_point <= highest, f"the zero point {self.zero_point} does not fit {self.dtype}")
+        require(low <= high, f"the range {self.low}..{self.high} does not fit {self.dtype}")
+        vanishing = shifts < -31  # such a factor turns every sum into 0, and no core shifts that far
         object.__setattr__(self, "multipliers", np.where(vanishing, 0, multipliers).astype(INT32))
         object.__setattr__(self, "shifts", np.where(vanishing, 0, shifts).astype(INT32))
+        object.__setattr__(self, "low", low)
+        object.__setattr__(self, "high", high)
 
     @classmethod
-    def of(cls, factors: ArrayLike, zero_point: int, low: int = -128, high: int = 127) -> Requant:
+    def of(
+        cls, factors: ArrayLike, zero_point: int, low: int = LOWEST, high: int = HIGHEST,
+        dtype: np.dtype[Any] = INT8, rounding: Rounding = Rounding.DOUBLE,
+    ) -> Requant:  # fmt: skip
         pairs = np.array([split_factor(float(factor)) for factor in np.ravel(factors)])
-        return cls(pairs[:, 0], pairs[:, 1], zero_point, low, high)
+        return cls(pairs[:, 0], pairs[:, 1], zero_point, low, high, dtype, rounding)
 
     @property
     def uniform(self) -> bool:
@@ -82,11 +102,30 @@ class Requant:
     @property
     def factor(self) -> tuple[int, int]:
         """The multiplier and shift of a uniform requantisation."""
+        assert self.uniform
         return int(self.multipliers[0]), int(self.shifts[0])
+
+    @property
+    def is_classic(self) -> bool:
+        """Whether this is the int8 requantisation that CMSIS-NN and the stock operators have."""
+        return self.dtype == INT8 and self.rounding is Rounding.DOUBLE
+
+    @property
+    def clamps(self) -> bool:
+        return (self.low, self.high) != limits_of(self.dtype)
 
     def per_channel(self, channels: int) -> tuple[Array, Array]:
         return np.broadcast_to(self.multipliers, channels), np.broadcast_to(self.shifts, channels)
 
-    def apply(self, accumulators: ArrayLike) -> Array:
-        scaled = rescale(wrap(accumulators), self.multipliers, self.shifts) + self.zero_point
-        return np.asarray(np.clip(scaled, self.low, self.high), INT8).reshape(np.shape(accumulators))
+    def result(self, shape: Shape) -> TensorType:
+        """The type of what it gives."""
+        require(self.multipliers.size in (1, *shape[-1:]), f"the multipliers do not fit the result {list(shape)}")
+        return TensorType(shape, self.dtype, Quant(1, self.zero_point, nominal=True))
+
+    def apply(self, sums: ArrayLike) -> Array:
+        if self.rounding is Rounding.DOUBLE:
+            scaled = rescale(wrap(sums), self.multipliers, self.shifts)
+        else:
+            scaled = ((wide(sums) * self.multipliers >> 30 - wide(self.shifts)) + 1) >> 1
+        clamped = np.clip(scaled, self.low - self.zero_point, self.high - self.zero_point) + self.zero_point
+        return np.asarray(clamped, self.dtype).reshape(np.shape(sums))

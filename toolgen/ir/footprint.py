@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from toolgen.ir.tensor import Tensor
 
 
-def row_count(picture: Tensor) -> int:
+def row_count(nhwc: Tensor) -> int:
     """The rows of [N, H, W, C] are numbered through the whole batch."""
-    return math.prod(picture.shape[:2])
+    return math.prod(nhwc.shape[:2])
 
 
-def row_bytes(picture: Tensor) -> int:
-    return picture.nbytes // row_count(picture)
+def row_bytes(nhwc: Tensor) -> int:
+    return nhwc.nbytes // row_count(nhwc)
 
 
 @dataclass(frozen=True)
@@ -32,5 +32,5 @@ class Footprint:
     over_read: int = 0  # bytes past the end of an operand that may be loaded, and then play no part
     rows: RowAccess | None = None
     whole: bool = True  # can make all its output in one call
-    # In such a call the output may overlap these inputs, if it starts at least so many bytes lower.
+    # Overlap offsets: in such a call the output may overlap these inputs, if it starts at least so many bytes lower.
     overlaps: dict[int, int] = field(default_factory=dict)

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from toolgen.ir.ops import Dequantize, Op, Quantize, Reshape
+from toolgen.ir.ops import Op, Reshape
 from toolgen.ir.port import Port
-from toolgen.ir.tensor import FLOAT32, Array, Quant, Tensor, TensorType
+from toolgen.ir.tensor import FLOAT32, Array, Quant, Tensor
 
 FLOAT_TOLERANCE = 3  # quantisation steps, for a model with float operators
 
@@ -21,6 +21,7 @@ class Origin:
     file: str = ""  # relative
     line: int = 0
     keep_float: bool = False
+    stand_in: bool = False  # only inside a .pte: one of the stock operators that together stand for one of ours
 
     @property
     def source(self) -> str:
@@ -48,7 +49,7 @@ class Node:
     @property
     def is_float(self) -> bool:
         """Whether it does float arithmetic, other than converting."""
-        if self.op.moves_only or isinstance(self.op, Quantize | Dequantize):
+        if self.op.moves_only or self.op.converts_only:
             return False
         return any(tensor.dtype == FLOAT32 for tensor in (*self.inputs, *self.outputs))
 
@@ -70,10 +71,12 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)  # in an order that can run
 
     def add(self, op: Op, *inputs: Tensor, origin: Origin = UNKNOWN, quant: Quant | None = None) -> Tensor:
-        """Append a node, checked by its shape rule, and return its first output."""
-        forms = op.result(*inputs)
-        outputs = tuple(Tensor(*form) for form in ([forms] if isinstance(forms, TensorType) else forms))
-        outputs[0].quant = quant or (inputs[0].quant if op.moves_only else None)
+        """Append a node, checked by its type rule, and return its first output. `quant` is that output's scale."""
+        outputs = tuple(Tensor(kind.shape, kind.dtype, kind.quant) for kind in op.result_types(inputs))
+        if quant and outputs[0].dtype.kind in "iu":
+            outputs[0].quant = quant
+        elif op.moves_only:
+            outputs[0].note_scale(inputs[0].quant)
         self.nodes.append(Node(op, inputs, outputs, origin))
         return outputs[0]
 
@@ -88,6 +91,10 @@ class Graph:
     def tolerance(self) -> int:
         """How many steps the device may differ from the reference: a target's expf is not NumPy's."""
         return FLOAT_TOLERANCE if any(node.is_float for node in self.nodes) else 0
+
+    def tolerance_of(self, port: Port) -> int:
+        """A class, an index or a truth value is either right or wrong."""
+        return self.tolerance if port.dtype == FLOAT32 else 0
 
     def producers(self) -> dict[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}

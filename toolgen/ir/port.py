@@ -16,6 +16,7 @@ class Port:
     axis_order: tuple[int, ...]  # PyTorch's axes, outermost in memory first: NHWC is (0, 2, 3, 1)
     quant: Quant | None = None  # set where PyTorch has floats and the device integers
     limit: int | None = None  # for an index input, how many values are valid
+    stated: Quant | None = None  # for an edge that is integer in the model too: the scale that its file gives
 
     @property
     def shape(self) -> Shape:
@@ -37,7 +38,7 @@ class Port:
 
     def random(self, rng: np.random.Generator) -> Array:
         """A valid input in stored form."""
-        shape, dtype = self.tensor.type
+        shape, dtype = self.tensor.storage
         if dtype == FLOAT32:
             return np.asarray(rng.uniform(-1, 1, shape), dtype)
         if dtype == BOOL or self.limit:

@@ -16,7 +16,7 @@ def evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
     results = node.op.compute(*operands)
     arrays = [np.asarray(array, order="C") for array in (results if isinstance(results, list) else [results])]
     for tensor, array in zip(node.outputs, arrays, strict=True):
-        assert (array.shape, array.dtype) == tensor.type, f"{node.op.name}: its shape rule and reference disagree"
+        assert (array.shape, array.dtype) == tensor.storage, f"{node.op.name}: its shape rule and reference disagree"
     return arrays
 
 
@@ -47,13 +47,12 @@ class Reference:
 
 
 def outputs_match(graph: Graph, expected: Sequence[Array], actual: Sequence[Array]) -> bool:
-    """Byte for byte, or within the graph's tolerance if it has float operators."""
-    tolerance = graph.tolerance
+    """Byte for byte, but for the real-valued outputs of a graph with float operators."""
 
-    def close(want: Array, got: Array) -> bool:
+    def close(want: Array, got: Array, tolerance: int) -> bool:
         if not tolerance:
             return want.tobytes() == got.tobytes()
         step = FLOAT_STEP * np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype == FLOAT32 else 1
         return bool(np.allclose(got.ravel().astype(float), want.ravel().astype(float), 0, tolerance * step, True))
 
-    return all(close(want, got) for want, got in zip(expected, actual, strict=True))
+    return all(close(*each) for each in zip(expected, actual, map(graph.tolerance_of, graph.outputs), strict=True))

@@ -36,11 +36,9 @@ class Rewriter:
         return (node.op, node) if node and isinstance(node.op, kind) else None
 
     def note_scale(self, tensor: Tensor, quant: Quant | None) -> None:
-        """On a tensor that has none, and on those that it was merely moved from."""
-        if tensor.quant is None:
-            tensor.quant = quant
-            if (node := self.producers.get(tensor)) and node.op.moves_only:
-                self.note_scale(node.inputs[0], quant)
+        """On a tensor whose own is not known, and on those that it was merely moved from."""
+        if tensor.note_scale(quant) and (node := self.producers.get(tensor)) and node.op.moves_only:
+            self.note_scale(node.inputs[0], quant)
 
     def used_once(self, tensor: Tensor) -> bool:
         return self.use_counts.get(tensor, 1) == 1
@@ -58,7 +56,7 @@ def rewrite(old: Graph, *rules: Rule) -> Graph:
         rewriter.origin = node.origin
         results = (rule(rewriter, node) for rule in rules if len(node.outputs) == 1)
         if new := next(filter(None, results), None):
-            assert new.type == node.output.type, f"a rule changed {node.op.name} from {node.output} to {new}"
+            assert new.storage == node.output.storage, f"a rule changed {node.op.name} from {node.output} to {new}"
             rewriter.note_scale(new, node.output.quant)
             renamed[node.output] = new
             rewriter.use_counts[new] = rewriter.use_counts.get(new, 1) - 1 + rewriter.use_counts.get(node.output, 0)

@@ -1,7 +1,8 @@
-"""Walks: nested loops with fixed strides over a flat buffer."""
+"""Strided views: nested loops with fixed strides over a flat buffer."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ class StridedView:
 
     @classmethod
     def through(cls, indices: Array) -> StridedView | None:
-        """The walk with the fewest loops that visits these positions in order, if there is one."""
+        """The view with the fewest loops that visits these positions in order, if there is one."""
         rest = indices.ravel()
         counts: list[int] = []
         strides: list[int] = []
@@ -39,6 +40,17 @@ class StridedView:
         for count, stride in zip(self.counts, self.strides, strict=True):
             indices = indices[..., None] + np.arange(count) * stride
         return indices.ravel()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.counts)
+
+    def lies_within(self, size: int) -> bool:
+        if not self.counts or min(self.counts) < 1 or len(self.counts) != len(self.strides):
+            return False
+        reaches = [(count - 1) * stride for count, stride in zip(self.counts, self.strides, strict=True)]
+        lowest, highest = (self.start + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+        return lowest >= 0 and highest < size
 
     @property
     def contiguous(self) -> bool:

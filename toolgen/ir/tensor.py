@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,6 +15,8 @@ Shape = tuple[int, ...]
 INT8, UINT8, INT16, INT32, INT64, FLOAT32, BOOL = (
     np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "int64", "float32", "bool")
 )
+ELEMENT_TYPES = (INT8, UINT8, INT16, INT32, INT64, FLOAT32, BOOL)
+QUANTISED = (INT8, INT16)  # the types that activations are quantised to
 MAX_ELEMENTS = 1 << 25
 
 
@@ -33,6 +35,7 @@ class Quant:
 
     scale: float
     zero_point: int
+    nominal: bool = False  # the scale is a placeholder: a stock .pte gives only ratios for its hidden tensors
 
     def __post_init__(self) -> None:
         require(1e-37 < self.scale < 1e37, f"the scale {self.scale} is not a positive float32")
@@ -50,18 +53,31 @@ class Quant:
         return np.asarray((stored.astype(INT32) - self.zero_point).astype(FLOAT32) * np.float32(self.scale))
 
 
-class TensorType(NamedTuple):
-    """What a shape rule returns."""
-
+@dataclass(frozen=True)
+class TensorType:
     shape: Shape
     dtype: np.dtype[Any]
+    quant: Quant | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.dtype}{list(self.shape)}"
+        if self.quant is None:
+            return text
+        scale = "?" if self.quant.nominal else f"{self.quant.scale:.6g}"
+        return f"{text} scale {scale} zero {self.quant.zero_point}"
+
+
+def limits_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    limits = np.iinfo(dtype)
+    return int(limits.min), int(limits.max)
 
 
 @dataclass(eq=False)
 class Tensor:
     shape: Shape
     dtype: np.dtype[Any]
-    quant: Quant | None = None  # for people and for the ports; operators carry their own integers
+    quant: Quant | None = None  # set where integers stand for real numbers; operators carry their own multipliers
     data: Array | None = None  # set on constants
 
     def __post_init__(self) -> None:
@@ -84,7 +100,21 @@ class Tensor:
 
     @property
     def type(self) -> TensorType:
-        return TensorType(self.shape, self.dtype)
+        return TensorType(self.shape, self.dtype, self.quant)
+
+    @property
+    def storage(self) -> tuple[Shape, np.dtype[Any]]:
+        """The type without its scale: what decides the bytes."""
+        return self.shape, self.dtype
+
+    def note_scale(self, quant: Quant | None) -> bool:
+        """Take this scale if the tensor's own is not known. Returns whether it did."""
+        if quant is None or self.dtype.kind not in "iu":
+            return False
+        unknown = self.quant is None or (self.quant.nominal and self.quant.zero_point == quant.zero_point)
+        if unknown:
+            self.quant = quant
+        return unknown
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

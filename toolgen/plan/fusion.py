@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import accumulate
 
-from toolgen.ir import Graph, Node, Tensor
+from toolgen.ir import Graph, Node
 from toolgen.ir.footprint import Footprint, row_bytes
 from toolgen.plan.steps import Step, make_step
 from toolgen.plan.views import Views
@@ -30,37 +32,65 @@ class Liveness:
         self.bytes_before = list(accumulate(changes))
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """A step that runs the nodes from `start` on, with the bytes that are in use while it does."""
+
+    start: int
+    step: Step
+    peak: int
+
+    @property
+    def cost(self) -> int:
+        """The iterations that it spends on interleaving."""
+        return len(self.step.schedule) if self.step.rings else 0
+
+
+@dataclass(frozen=True)
+class _Prefix:
+    """The cheapest way found to run the first so many nodes."""
+
+    cost: float
+    last: _Candidate | None
+
+
 def choose_steps(nodes: list[Node], footprints: Mapping[Node, Footprint], views: Views, live: Liveness) -> list[Step]:
-    def peak(step: Step, start: int, end: int) -> int:
-        size = step.output.nbytes
-        dying: list[tuple[Tensor, int]] = [
-            item for item in step.overlaps.items() if live.last.get(item[0], end + 1) <= end
-        ]
-        shared = max((min(size - max(lead, 0), root.nbytes) for root, lead in dying), default=0)
-        inner = sum(rows * row_bytes(tensor) for tensor, rows in step.rings.items())
-        scratch = sum(footprints[node].scratch for node in step.nodes)
-        return live.bytes_before[start] + sum(y.nbytes for y in step.nodes[-1].outputs) - shared + inner + scratch
+    """Two dynamic programs over the nodes in order: one finds the lowest peak, the other the cheapest way to it."""
+    ending_at = [list(_candidates(nodes, end, footprints, views, live)) for end in range(len(nodes))]
 
-    def candidates(end: int) -> Iterator[tuple[int, Step, int]]:
-        for start in range(end, max(end - LONGEST_CHAIN, -1), -1):
-            if start < end and not (footprints[nodes[start]].rows and start < live.last[nodes[start].output] <= end):
-                return
-            if step := make_step(nodes[start : end + 1], footprints, views):
-                yield start, step, peak(step, start, end)
+    lowest_peak = [0]  # of the first so many nodes
+    for candidates in ending_at:
+        lowest_peak.append(min(max(lowest_peak[each.start], each.peak) for each in candidates))
 
-    endings = [list(candidates(end)) for end in range(len(nodes))]
-    lowest = [0]
-    for choices in endings:
-        lowest.append(min(max(lowest[start], size) for start, _, size in choices))
+    prefixes = [_Prefix(0, None)]
+    for candidates in ending_at:
+        fitting = (each for each in candidates if each.peak <= lowest_peak[-1] * PEAK_TOLERANCE)
+        ways = (_Prefix(prefixes[each.start].cost + each.cost, each) for each in fitting)
+        prefixes.append(min(ways, key=lambda way: way.cost, default=_Prefix(math.inf, None)))
 
-    # For each prefix: the fewest turns that keep within the peak, and the last step of that way.
-    ways: list[tuple[float, int, Step | None]] = [(0, 0, None)]
-    for choices in endings:
-        fitting = [(start, step) for start, step, size in choices if size <= lowest[-1] * PEAK_TOLERANCE]
-        costs = [(ways[start][0] + len(step.turns) * bool(step.rings), start, step) for start, step in fitting]
-        ways.append(min(costs, key=lambda way: way[0], default=(float("inf"), 0, None)))
-    steps, (_, start, last) = [], ways[-1]
+    steps, last = [], prefixes[-1].last
     while last:
-        steps.append(last)
-        _, start, last = ways[start]
+        steps.append(last.step)
+        last = prefixes[last.start].last
     return steps[::-1]
+
+
+def _candidates(
+    nodes: list[Node], end: int, footprints: Mapping[Node, Footprint], views: Views, live: Liveness
+) -> Iterator[_Candidate]:
+    """The steps whose last node is number `end`, shortest first."""
+    for start in range(end, max(end - LONGEST_CHAIN, -1), -1):
+        is_read_only_inside = start < live.last[nodes[start].output] <= end
+        if start < end and not (footprints[nodes[start]].rows and is_read_only_inside):
+            return
+        if step := make_step(nodes[start : end + 1], footprints, views):
+            yield _Candidate(start, step, live.bytes_before[start] + _extra_bytes(step, end, footprints, live))
+
+
+def _extra_bytes(step: Step, end: int, footprints: Mapping[Node, Footprint], live: Liveness) -> int:
+    """What a step needs beyond the tensors that exist before it. Its output may overwrite one input that dies."""
+    dying = {root: offset for root, offset in step.overlaps.items() if live.last.get(root, end + 1) <= end}
+    reused = max((min(step.output.nbytes - max(offset, 0), root.nbytes) for root, offset in dying.items()), default=0)
+    rings = sum(rows * row_bytes(tensor) for tensor, rows in step.rings.items())
+    scratch = sum(footprints[node].scratch for node in step.nodes)
+    return sum(y.nbytes for y in step.nodes[-1].outputs) - reused + rings + scratch

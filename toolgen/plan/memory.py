@@ -68,9 +68,9 @@ def _lay_out(
                 plan.tensors[tensor] = Buffer(node.origin.layer, size, index, step_at[live.last[tensor]])
             if size := footprints[node].scratch:
                 plan.scratch[node] = Buffer(f"{node.origin.layer} (scratch)", size, index, index)
-        for root, lead in step.overlaps.items():
-            if root in plan.tensors and plan.tensors[root].last == index and lead < step.output.nbytes:
-                plan.tensors[step.output].overlaps[plan.tensors[root]] = lead
+        for root, offset in step.overlaps.items():
+            if root in plan.tensors and plan.tensors[root].last == index and offset < step.output.nbytes:
+                plan.tensors[step.output].overlaps[plan.tensors[root]] = offset
     plan.over_read = max((footprint.over_read for footprint in footprints.values()), default=0)
     plan.arena_bytes = max(aligned(allocate(plan.buffers) + plan.over_read), ALIGNMENT)
     return plan

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from toolgen.ir import Array, Graph, Node, Origin, Tensor, ops
-from toolgen.ir.decompose import transposed_as_conv, turn_line
+from toolgen.ir.decompose import swap_line, transposed_as_conv
 from toolgen.ir.rewrite import Rewriter, fold_constants, rewrite
 from toolgen.ir.strides import StridedView, broadcast_strides
-from toolgen.ir.tensor import INT8
+from toolgen.ir.tensor import FLOAT32, limits_of
 from toolgen.plan.views import Views
 
 
@@ -29,7 +29,7 @@ def _transposed_conv(rewriter: Rewriter, node: Node) -> Tensor | None:
 def _column_conv(rewriter: Rewriter, node: Node) -> Tensor | None:
     """Kernels work along rows, so a single column is turned into one."""
     if isinstance(op := node.op, ops.Conv) and node.inputs[0].shape[2] == node.output.shape[2] == 1:
-        return turn_line(rewriter, op, *node.inputs) if op.window.kernel[1] == 1 else None
+        return swap_line(rewriter, op, *node.inputs) if op.window.kernel[1] == 1 else None
     return None
 
 
@@ -46,7 +46,7 @@ def _merge_tables(rewriter: Rewriter, node: Node) -> Tensor | None:
 def _source(rewriter: Rewriter, x: Tensor) -> tuple[Tensor, Array]:
     """The tensor that x is a copy of, if any, and where in it each element of x lies."""
     if found := rewriter.made_by(x, ops.Copy):
-        return found[1].inputs[0], found[0].walk.indices.reshape(x.shape)
+        return found[1].inputs[0], found[0].view.indices.reshape(x.shape)
     return x, np.arange(x.size).reshape(x.shape)
 
 
@@ -55,22 +55,22 @@ def _collapse_rearrangements(rewriter: Rewriter, node: Node) -> Tensor | None:
         return None
     x, y = node.inputs[0], node.output
     source, positions = _source(rewriter, x)
-    walk = StridedView.through(op.compute(positions))
+    view = StridedView.through(op.compute(positions))
     earlier = rewriter.made_by(x, ops.Copy)
-    repeats_work = earlier and not earlier[0].walk.contiguous and not rewriter.used_once(x) and y.size >= x.size
-    if walk is None or (repeats_work and not walk.contiguous):
-        source, walk = x, StridedView.through(op.compute(np.arange(x.size).reshape(x.shape)))
-    assert walk, "one rearrangement is always a walk"
-    return source if walk.contiguous and source.shape == y.shape else rewriter.add(ops.Copy(walk, y.shape), source)
+    repeats_work = earlier and not earlier[0].view.contiguous and not rewriter.used_once(x) and y.size >= x.size
+    if view is None or (repeats_work and not view.contiguous):
+        source, view = x, StridedView.through(op.compute(np.arange(x.size).reshape(x.shape)))
+    assert view, "one rearrangement is always a view"
+    return source if view.contiguous and source.shape == y.shape else rewriter.add(ops.Copy(view, y.shape), source)
 
 
 def _pad_into_window(rewriter: Rewriter, node: Node) -> Tensor | None:
-    if not isinstance(op := node.op, ops.Conv | ops.MaxPool) or node.output.dtype != INT8:
+    if not isinstance(op := node.op, ops.Conv | ops.MaxPool) or node.output.dtype == FLOAT32:
         return None
     if not (found := rewriter.made_by(node.inputs[0], ops.Pad)):
         return None
     pad, window, x = found[0], op.window, found[1].inputs[0]
-    neutral = op.input_zero_point if isinstance(op, ops.Conv) else -128
+    neutral = op.input_zero_point if isinstance(op, ops.Conv) else limits_of(x.dtype)[0]
     if pad.value != neutral or any(pad.before[::3] + pad.after[::3]):
         return None
     before = window.before[0] + pad.before[1], window.before[1] + pad.before[2]
@@ -81,7 +81,7 @@ def _pad_into_window(rewriter: Rewriter, node: Node) -> Tensor | None:
 
 
 def _order_into_weights(rewriter: Rewriter, node: Node) -> Tensor | None:
-    """A linear layer takes its inputs in any order, as when a picture is flattened."""
+    """A linear layer takes its inputs in any order, as when a feature map is flattened."""
     op, x = node.op, node.inputs[0]
     if not isinstance(op, ops.Linear | ops.Conv) or not rewriter.made_by(x, ops.Copy):
         return None
@@ -96,13 +96,15 @@ def _order_into_weights(rewriter: Rewriter, node: Node) -> Tensor | None:
 def _expand_into_broadcast(rewriter: Rewriter, node: Node) -> Tensor | None:
     if not isinstance(node.op, ops.Add | ops.Mul) or node.inputs[0].size != node.inputs[1].size:
         return None
+    if node.op.requant.multipliers.size > 1:  # the last axis must stay as it is
+        return None
     for side, x in enumerate(node.inputs):
         if x.size == node.output.size and (found := rewriter.made_by(x, ops.Copy)):
-            walk, source = found[0].walk, found[1].inputs[0]
-            shape = tuple(count if stride else 1 for count, stride in zip(walk.counts, walk.strides, strict=True))
-            if 0 in walk.strides and walk.strides == broadcast_strides(shape, walk.counts):
-                small = rewriter.add(ops.Copy(StridedView(walk.start, (int(np.prod(shape)),), (1,)), shape), source)
-                other = rewriter.reshape(node.inputs[1 - side], walk.counts)
+            view, source = found[0].view, found[1].inputs[0]
+            shape = tuple(count if stride else 1 for count, stride in zip(view.counts, view.strides, strict=True))
+            if 0 in view.strides and view.strides == broadcast_strides(shape, view.counts):
+                small = rewriter.add(ops.Copy(StridedView(view.start, (int(np.prod(shape)),), (1,)), shape), source)
+                other = rewriter.reshape(node.inputs[1 - side], view.counts)
                 operands = (other, small) if side else (small, other)
                 return rewriter.reshape(rewriter.add(node.op, *operands), node.output.shape)
     return None
@@ -125,7 +127,7 @@ def _result_into_matmul(rewriter: Rewriter, node: Node) -> Tensor | None:
     x = node.inputs[0]
     if not isinstance(node.op, ops.Copy) or not rewriter.used_once(x) or not (found := rewriter.made_by(x, ops.MatMul)):
         return None
-    op, product, sources = found[0], found[1], node.op.walk.indices
+    op, product, sources = found[0], found[1], node.op.view.indices
     if not op.placement or not np.array_equal(np.sort(sources), np.arange(x.size)):
         return None
     if not (rows := ops.Rows.of(np.argsort(sources)[op.placement[2].indices])):

@@ -6,7 +6,7 @@ from toolgen.ir import Graph, Node, Tensor, ops
 
 
 def is_view(node: Node) -> bool:
-    return isinstance(node.op, ops.Copy) and node.op.walk.contiguous and not node.op.forced
+    return isinstance(node.op, ops.Copy) and node.op.view.contiguous and not node.op.forced
 
 
 class Views:
@@ -15,7 +15,7 @@ class Views:
         for node in graph.nodes:
             if isinstance(node.op, ops.Copy) and is_view(node):
                 root, offset = self.home(node.inputs[0])
-                self._homes[node.output] = root, offset + node.op.walk.start * root.dtype.itemsize
+                self._homes[node.output] = root, offset + node.op.view.start * root.dtype.itemsize
 
     def home(self, tensor: Tensor) -> tuple[Tensor, int]:
         """The tensor that owns the bytes, and the offset into it."""

@@ -1,10 +1,11 @@
-"""Write and read ExecuTorch files: Graph <-> Program <-> bytes."""
+"""Write and read ExecuTorch files: Graph <-> Program <-> bytes. Reading what was written gives the same results."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from toolgen.ir import Graph
+from toolgen.ir import Graph, verify
 from toolgen.pte.decode import MAX_FILE_BYTES, decode
 from toolgen.pte.encode import encode
 from toolgen.pte.program import Refusal
@@ -13,21 +14,36 @@ from toolgen.pte.writer import to_program
 from toolgen.support.errors import ToolgenError
 
 
+@dataclass(frozen=True)
+class Contents:
+    graph: Graph
+    stock_runtime: bool  # whether the file holds only operators that ExecuTorch's runtime has
+
+
 def write(graph: Graph) -> bytes:
-    return encode(to_program(graph))
+    return encode(to_program(verify(graph, "import")))
 
 
 def parse(data: bytes, name: str = "the .pte") -> Graph:
-    try:
-        return to_graph(decode(data))
-    except Refusal as refusal:
-        raise ToolgenError(f"{name}: {refusal}") from None
+    return _contents(data, name).graph
 
 
 def read(path: Path | str) -> Graph:
+    return load(path).graph
+
+
+def load(path: Path | str) -> Contents:
     try:
         with open(path, "rb") as file:
             data = file.read(min(Path(path).stat().st_size, MAX_FILE_BYTES) + 1)
     except OSError as error:
         raise ToolgenError(f"cannot read {path}: {error.strerror}") from None
-    return parse(data, str(path))
+    return _contents(data, str(path))
+
+
+def _contents(data: bytes, name: str) -> Contents:
+    try:
+        program = decode(data)
+        return Contents(to_graph(program), program.runs_on_stock_runtime)
+    except Refusal as refusal:
+        raise ToolgenError(f"{name}: {refusal}") from None

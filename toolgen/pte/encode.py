@@ -6,9 +6,11 @@ import json
 import struct
 from typing import Any
 
+from toolgen.pte import metadata
 from toolgen.pte import program as pte
 from toolgen.pte.flatbuffer import Builder
-from toolgen.pte.program import Call, Program, Spec, Tag
+from toolgen.pte.program import Call, Program, Spec
+from toolgen.pte.schema import KERNEL_CALL, Kind
 
 HEADER_BYTES, SEGMENT_ALIGNMENT, CONSTANT_ALIGNMENT = 32, 128, 16
 
@@ -21,7 +23,7 @@ class _Store:
     """A segment of distinct constants. Entry 0 is the format's dummy."""
 
     def __init__(self) -> None:
-        self.offsets, self.data = [0], b""
+        self.offsets, self.data = [0], bytearray()
         self._indices: dict[bytes, int] = {}
 
     def index(self, data: bytes) -> int:
@@ -41,63 +43,76 @@ class _Encoder:
         self._operators: dict[str, int] = {}
 
     def plan(self, program: Program) -> int:
-        build = self.builder
+        table = self.builder.table
         inputs, outputs = ([self._value(value) for value in values] for values in (program.inputs, program.outputs))
         instructions = [self._instruction(call) for call in program.calls]
         traces = [self._trace(call) for call in program.calls]
-        chain = build.table(*map(build.vector, "iioo", (inputs, outputs, instructions, traces)))
-        operators = [build.table(*map(build.text, name.partition(".")[::2])) for name in self._operators]
-        vectors: tuple[Any, ...] = (self._values, inputs, outputs, [chain], operators, [], [0, program.arena_bytes])
-        specs = build.table(build.text(_call_spec(len(inputs))), build.text(_result_spec(len(outputs))))
-        return build.table(build.text("forward"), ("o", specs), *map(build.vector, "oiioooq", vectors))
+        names = (name.partition(".") for name in self._operators)
+        return table(
+            "ExecutionPlan",
+            name="forward",
+            container_meta_type=table(
+                "ContainerMetadata", encoded_inp_str=_call_spec(len(inputs)), encoded_out_str=_result_spec(len(outputs))
+            ),
+            values=self._values,
+            inputs=inputs,
+            outputs=outputs,
+            chains=[table("Chain", inputs=inputs, outputs=outputs, instructions=instructions, stacktrace=traces)],
+            operators=[table("Operator", name=name, overload=overload) for name, _, overload in names],
+            delegates=[],
+            non_const_buffer_sizes=[0, program.arena_bytes],
+        )
 
     def _instruction(self, call: Call) -> int:
-        build, operator = self.builder, self._operators.setdefault(call.operator, len(self._operators))
-        body = build.table(("i", operator), build.vector("i", [self._value(argument) for argument in call.arguments]))
-        return build.table(("B", 1), ("o", body))
+        table, operator = self.builder.table, self._operators.setdefault(call.operator, len(self._operators))
+        body = table("KernelCall", op_index=operator, args=[self._value(argument) for argument in call.arguments])
+        return table("Instruction", instr_args_type=KERNEL_CALL, instr_args=body)
 
     def _trace(self, call: Call) -> int:
-        build, origin = self.builder, call.origin
-        context = build.text(pte.KEEP_FLOAT if origin.keep_float else "")
-        frame = build.table(build.text(origin.file), ("i", origin.line), build.text(origin.layer), context)
-        return build.table(build.vector("o", [frame]))
+        table, origin = self.builder.table, call.origin
+        flags = " ".join([pte.KEEP_FLOAT] * origin.keep_float + [pte.STAND_IN] * origin.stand_in)
+        frame = table("Frame", filename=origin.file, lineno=origin.line, name=origin.layer, context=flags)
+        return table("FrameList", items=[frame])
 
     def _value(self, value: Any) -> int:
         if isinstance(value, Spec) and value in self._indices:
             return self._indices[value]
-        tag, body = self._body(value)
-        self._values.append(self.builder.table(("B", tag), ("o", body)))
+        kind, fields = self._describe(value)
+        self._values.append(self.builder.table("EValue", val_type=kind, val=self.builder.table(kind.name, **fields)))
         if isinstance(value, Spec):
             self._indices[value] = len(self._values) - 1
         return len(self._values) - 1
 
-    def _body(self, value: Any) -> tuple[Tag, int]:
-        build = self.builder
+    def _describe(self, value: Any) -> tuple[Kind, dict[str, Any]]:
         match value:
             case None:
-                return Tag.NULL, build.table()
+                return Kind.Null, {}
             case bool():
-                return Tag.BOOL, build.table(("?", value))
+                return Kind.Bool, {"bool_val": value}
             case float():
-                return Tag.DOUBLE, build.table(("d", value))
+                return Kind.Double, {"double_val": value}
+            case str():
+                return Kind.String, {"string_val": value}
             case Spec():
-                return Tag.TENSOR, self._tensor(value)
+                return Kind.Tensor, self._tensor(value)
             case [Spec(), *_]:
-                return Tag.TENSOR_LIST, build.table(build.vector("i", [self._value(item) for item in value]))
+                return Kind.TensorList, {"items": [self._value(item) for item in value]}
             case [float(), *_]:
-                return Tag.DOUBLE_LIST, build.table(build.vector("d", value))
+                return Kind.DoubleList, {"items": value}
             case [*_]:
-                return Tag.INT_LIST, build.table(build.vector("q", [self._value(int(item)) for item in value]))
-        return Tag.INT, build.table(("q", int(value)))
+                return Kind.IntList, {"items": [self._value(int(item)) for item in value]}
+        return Kind.Int, {"int_val": int(value)}
 
-    def _tensor(self, value: Spec) -> int:
-        build, place, index = self.builder, None, 0
+    def _tensor(self, value: Spec) -> dict[str, Any]:
+        fields = {"scalar_type": pte.TYPE_CODES[value.dtype], "sizes": value.sizes, "dim_order": value.dim_order}
         if value.address:
-            place = "o", build.table(("I", value.address[0]), ("I", value.address[1]))
+            memory, offset = value.address
+            fields["allocation_info"] = self.builder.table(
+                "AllocationDetails", memory_id=memory, memory_offset_low=offset
+            )
         if value.data is not None:
-            index = (self.initial_values if value.address else self.constants).index(value.data)
-        sizes, dim_order = build.vector("i", value.sizes), build.vector("B", value.dim_order)
-        return build.table(("b", pte.TYPE_CODES[value.dtype]), None, sizes, dim_order, None, ("I", index), place)
+            fields["data_buffer_idx"] = (self.initial_values if value.address else self.constants).index(value.data)
+        return fields
 
 
 def _tree(kind: str | None, children: list[Any], context: str | None = "null") -> dict[str, Any]:
@@ -116,21 +131,23 @@ def _result_spec(outputs: int) -> str:
 
 def encode(program: Program) -> bytes:
     encoder = _Encoder()
-    build, plan = encoder.builder, encoder.plan(program)
-    scales = [call.quant and [call.quant.scale, call.quant.zero_point] for call in program.calls]
-    metadata = json.dumps({"version": pte.METADATA_VERSION, "scales": scales}).encode()
+    table, plan = encoder.builder.table, encoder.plan(program)
     data, segments = b"", []
-    for segment in (encoder.constants.data, encoder.initial_values.data, metadata):
+    for segment in (encoder.constants.data, encoder.initial_values.data, metadata.dump(program)):
         data = _padded(data, SEGMENT_ALIGNMENT)
-        segments.append(build.table(("Q", len(data)), ("Q", len(segment))))
+        segments.append(table("DataSegment", offset=len(data), size=len(segment)))
         data += segment
-    constants = build.table(("I", 0), build.vector("Q", encoder.constants.offsets))
-    initial_values = build.table(("I", 1), build.vector("Q", encoder.initial_values.offsets))
-    named = build.table(build.text(pte.METADATA_KEY), ("I", 2))
-    plans, no_buffers, no_delegates, segment_list = (build.vector("o", items) for items in ([plan], [], [], segments))
-    mutable, named_list = build.vector("o", [initial_values]), build.vector("o", [named])
-    root = build.table(None, plans, no_buffers, no_delegates, segment_list, ("o", constants), mutable, named_list)
-    flat = build.finish(root, pte.IDENTIFIER)
+    root = table(
+        "Program",
+        execution_plan=[plan],
+        constant_buffer=[],
+        backend_delegate_data=[],
+        segments=segments,
+        constant_segment=table("SubsegmentOffsets", segment_index=0, offsets=encoder.constants.offsets),
+        mutable_data_segments=[table("SubsegmentOffsets", segment_index=1, offsets=encoder.initial_values.offsets)],
+        named_data=[table("NamedData", key=pte.METADATA_KEY, segment_index=2)],
+    )
+    flat = encoder.builder.finish(root, pte.IDENTIFIER)
 
     size = len(flat) + HEADER_BYTES
     root_offset = struct.unpack_from("<I", flat)[0] + HEADER_BYTES

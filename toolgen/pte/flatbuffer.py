@@ -1,4 +1,4 @@
-"""Flatbuffer tables by slot number. Reading checks every offset, which the library's own tables do not."""
+"""Flatbuffer tables by field name. Reading checks every offset, which the library's own tables do not."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import flatbuffers
 
 from toolgen.pte.program import damaged
+from toolgen.pte.schema import TABLES
 
 WORK_PER_BYTE = 4  # tables may be shared, so a small file could otherwise describe an enormous one
 
@@ -36,17 +37,41 @@ class Buffer:
 
 
 class Table:
-    def __init__(self, buffer: Buffer, position: int) -> None:
-        self._buffer, self._position = buffer, position
+    """Its attributes are the schema's fields. One that is absent is 0, empty, or for a table None."""
+
+    def __init__(self, buffer: Buffer, position: int, kind: str) -> None:
+        self._buffer, self._position, self._fields = buffer, position, TABLES[kind]
         self._vtable = position - buffer.unpack("i", position)[0]
         self._slots = (buffer.unpack("H", self._vtable)[0] - 4) // 2
 
-    def _field(self, slot: int) -> int:
+    def __getattr__(self, name: str) -> Any:
+        kind, buffer = self._fields[name], self._buffer
+        assert kind
+        if kind in ("str", "bytes"):
+            start, count = self._extent(name, 1)
+            data = buffer.data[start : start + count]
+            return data.decode(errors="replace") if kind == "str" else data
+        if kind in TABLES:
+            return self.member(name, kind)
+        if not kind.startswith("["):
+            return buffer.unpack(kind, field)[0] if (field := self._locate(name)) else 0
+        if (item := kind[1:-1]) not in TABLES:
+            return buffer.unpack(item, *self._extent(name, struct.calcsize(item)))
+        start, count = self._extent(name, 4)
+        return [Table(buffer, buffer.follow(start + 4 * index), item) for index in range(count)]
+
+    def member(self, name: str, kind: str) -> Table | None:
+        """A field that is a table of this kind, as a union's is."""
+        return Table(self._buffer, self._buffer.follow(field), kind) if (field := self._locate(name)) else None
+
+    def _locate(self, name: str) -> int:
+        slot = list(self._fields).index(name)
         offset = self._buffer.unpack("H", self._vtable + 4 + 2 * slot)[0] if slot < self._slots else 0
         return self._position + offset if offset else 0
 
-    def _extent(self, slot: int, item_size: int) -> tuple[int, int]:
-        if not (field := self._field(slot)):
+    def _extent(self, name: str, item_size: int) -> tuple[int, int]:
+        """Where a vector's items start, and how many there are."""
+        if not (field := self._locate(name)):
             return 0, 0
         start = self._buffer.follow(field)
         count = self._buffer.unpack("I", start)[0]
@@ -54,54 +79,39 @@ class Table:
         self._buffer.spend(count)
         return start + 4, count
 
-    def scalar(self, slot: int, code: str) -> Any:
-        return self._buffer.unpack(code, field)[0] if (field := self._field(slot)) else 0
 
-    def table(self, slot: int) -> Table | None:
-        return Table(self._buffer, self._buffer.follow(field)) if (field := self._field(slot)) else None
-
-    def vector(self, slot: int, code: str) -> tuple[Any, ...]:
-        return self._buffer.unpack(code, *self._extent(slot, struct.calcsize(code)))
-
-    def tables(self, slot: int) -> list[Table]:
-        start, count = self._extent(slot, 4)
-        return [Table(self._buffer, self._buffer.follow(start + 4 * index)) for index in range(count)]
-
-    def raw(self, slot: int) -> bytes:
-        start, count = self._extent(slot, 1)
-        return self._buffer.data[start : start + count]
-
-    def text(self, slot: int) -> str:
-        return self.raw(slot).decode(errors="replace")
-
-
-_KINDS = {"b": "Int8", "B": "Uint8", "?": "Bool", "i": "Int32", "I": "Uint32", "q": "Int64", "Q": "Uint64"}
-_KINDS |= {"d": "Float64", "o": "UOffsetTRelative"}
+_SCALARS = {"b": "Int8", "B": "Uint8", "?": "Bool", "i": "Int32", "I": "Uint32", "q": "Int64", "Q": "Uint64"}
+_SCALARS |= {"d": "Float64"}
+_OFFSET = "UOffsetTRelative"
 
 
 class Builder:
-    """Codes are those of `struct`, and "o" for an offset that an earlier call returned."""
-
     def __init__(self) -> None:
         self._builder = flatbuffers.Builder()
 
-    def table(self, *fields: tuple[str, Any] | None) -> int:
+    def table(self, kind: str, /, **given: Any) -> int:
+        """Returns an offset, which is how a table is given as another's field."""
+        fields = TABLES[kind]
+        prepared = {name: self._prepare(str(fields[name]), value) for name, value in given.items() if value is not None}
         self._builder.StartObject(len(fields))
-        for slot, field in enumerate(fields):
-            if field:
-                getattr(self._builder, f"Prepend{_KINDS[field[0]]}Slot")(slot, field[1], 0)
+        for name, value in prepared.items():
+            suffix = _SCALARS.get(str(fields[name]), _OFFSET)
+            getattr(self._builder, f"Prepend{suffix}Slot")(list(fields).index(name), value, None)  # so -0.0 is kept
         return int(self._builder.EndObject())
-
-    def vector(self, code: str, items: Sequence[Any]) -> tuple[str, int]:
-        size = 4 if code == "o" else struct.calcsize(code)
-        self._builder.StartVector(size, len(items), size)
-        for item in reversed(items):
-            getattr(self._builder, f"Prepend{_KINDS[code]}")(item)
-        return "o", self._builder.EndVector()
-
-    def text(self, text: str) -> tuple[str, int]:
-        return "o", self._builder.CreateSharedString(text, errors="replace")
 
     def finish(self, root: int, identifier: bytes) -> bytes:
         self._builder.Finish(root, identifier)
         return bytes(self._builder.Output())
+
+    def _prepare(self, kind: str, value: Any) -> Any:
+        """Strings and vectors must be written before the table that holds them."""
+        if kind == "str":
+            return self._builder.CreateSharedString(value, errors="replace")
+        return self._vector(kind[1:-1], value) if kind.startswith("[") else value
+
+    def _vector(self, kind: str, items: Sequence[Any]) -> int:
+        size = struct.calcsize(kind) if kind in _SCALARS else 4
+        self._builder.StartVector(size, len(items), size)
+        for item in reversed(items):
+            getattr(self._builder, f"Prepend{_SCALARS.get(kind, _OFFSET)}")(item)
+        return int(self._builder.EndVector())

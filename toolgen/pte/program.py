@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,12 @@ from toolgen.ir import Origin, Quant, Shape
 from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8
 
 IDENTIFIER, HEADER_MAGIC = b"ET12", b"eh00"
-METADATA_KEY, METADATA_VERSION = "toolgen", 1
-KEEP_FLOAT = "keep_float"  # as a stack frame's context
+METADATA_KEY, METADATA_VERSION = "toolgen", 2
+KEEP_FLOAT, STAND_IN = "keep_float", "stand_in"  # words in a stack frame's context, for the flags of an Origin
+OUR_NAMESPACE = "toolgen::"
 SCALAR_TYPES = {0: UINT8, 1: INT8, 2: INT16, 3: INT32, 4: INT64, 6: FLOAT32, 11: BOOL}
 TYPE_CODES = {dtype: code for code, dtype in SCALAR_TYPES.items()}
 NHWC = (0, 2, 3, 1)
-Tag = IntEnum("Tag", "NULL INT BOOL DOUBLE TENSOR STRING INT_LIST DOUBLE_LIST BOOL_LIST TENSOR_LIST OPTIONAL_LIST")
 
 
 class Refusal(Exception):
@@ -53,7 +52,15 @@ class Call:
     operator: str  # with its overload: "cortex_m::pad.out"
     arguments: list[Any]  # as in the file: the outputs come last, then the return value repeats them
     origin: Origin
-    quant: Quant | None = None  # of the first output; our own files note it for reports
+    quant: Quant | None = None  # of the first output; only our own files note it
+
+
+@dataclass(frozen=True)
+class PortNotes:
+    """What a Port knows beyond its tensor."""
+
+    stated: Quant | None = None
+    limit: int | None = None
 
 
 @dataclass
@@ -62,3 +69,9 @@ class Program:
     outputs: list[Spec] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     arena_bytes: int = 0
+    version: int = 0  # of toolgen's metadata; a stock file has none
+    ports: list[PortNotes] = field(default_factory=list)  # the inputs', then the outputs'
+
+    @property
+    def runs_on_stock_runtime(self) -> bool:
+        return not any(call.operator.startswith(OUR_NAMESPACE) for call in self.calls)

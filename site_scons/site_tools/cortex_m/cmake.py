@@ -27,7 +27,7 @@ def _folder(env: Environment, model: Model) -> Any:
     sources = [file_node(env, path) for path in copies.values()]
 
     def work() -> None:
-        cmake.write_folder(folder, model.name, copies, model.library)
+        cmake.write_folder(folder, model.name, copies, path_of(model.files[".json"]), model.library)
         print(f"wrote {shown(folder)}: add_subdirectory it, and link toolgen::{model.name}")
 
     built = step(env, targets, sources, code_digest("codegen", "support"), work, "generate")

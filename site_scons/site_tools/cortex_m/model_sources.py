@@ -7,6 +7,7 @@ from typing import Any
 
 from SCons.Environment import Base as Environment
 
+from toolgen.backends.table import default_set, library_of
 from toolgen.codegen.options import Options, file_names
 from toolgen.support.files import code_digest, write_atomically
 
@@ -60,13 +61,9 @@ def _one(env: Environment, node: Any) -> Any:
 
 def _codegen_options(env: Environment) -> tuple[Options, Any]:
     board, kernels, tree = board_of(env), option(env, "kernels"), option(env, "cmsis_nn")
-    kernels = kernels or ("cmsis-nn" if tree else "helium" if board.cpu.isa == "mve" else "portable")
-    library = None
-    if kernels == "cmsis-nn":
-        from toolgen.backends.cmsis_nn.library import find
-
-        library = find(tree, option(env, "cmsis_core"), board.cpu.isa)
-    rest = options(env, "strict", "weights_section", "kernels_section")
+    kernels = kernels or default_set(board.cpu.isa, has_library=bool(tree))
+    library = library_of(kernels, tree, option(env, "cmsis_core"), board.cpu.isa)
+    rest = options(env, "strict", "dump_ir", "weights_section", "kernels_section")
     return Options(kernels=kernels, isa=board.cpu.isa, cmsis_nn=library.root if library else None, **rest), library
 
 

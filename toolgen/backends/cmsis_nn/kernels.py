@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import ClassVar
 
 from toolgen.backends.c_text import define, loop_nest, plus
 from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
-from toolgen.backends.shapes import ConvLayer, has_symmetric_weights
+from toolgen.backends.shapes import ConvLayer, has_symmetric_weights, is_classic
 from toolgen.ir import Array, Node, Requant, Shape, Window, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.tensor import INT8, INT32
@@ -30,7 +31,7 @@ def _tile(pair: tuple[int, int]) -> dict[str, int]:
 
 
 def _activation(limits: Requant | ops.AvgPool | ops.MaxPool) -> dict[str, int]:
-    return {"min": limits.low, "max": limits.high}
+    return {"min": max(limits.low, -128), "max": min(limits.high, 127)}
 
 
 def _takes_padding(window: Window, x: Shape, y: Shape) -> bool:
@@ -42,8 +43,14 @@ def _takes_padding(window: Window, x: Shape, y: Shape) -> bool:
     return max(*x, *y) <= LARGEST_EXTENT
 
 
+def _suits_library(node: Node) -> bool:
+    assert isinstance(node.op, ops.Conv | ops.Linear)
+    return is_classic(node) and has_symmetric_weights(node) and node.op.bias.dtype == INT32
+
+
 class LibraryCall(Kernel[AnOp]):
     stack_bytes = 1024
+    cycles_per_mac: ClassVar[float] = 2
 
     def scratch(self) -> int:
         return 0
@@ -64,11 +71,12 @@ class LibraryCall(Kernel[AnOp]):
 class FullyConnected(LibraryCall[ops.Linear]):
     serves = ops.Linear
     name = "arm_fully_connected_s8"
+    cycles_per_mac = 1  # below that of a 1x1 convolution, which serves the same layers
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         assert isinstance(node.op, ops.Linear)
-        return node.op.requant.uniform and has_symmetric_weights(node) and max(node.op.weights.shape) <= LARGEST_EXTENT
+        return _suits_library(node) and node.op.requant.uniform and max(node.op.weights.shape) <= LARGEST_EXTENT
 
     def kernel_sums(self) -> Array | None:
         """Helium builds need these from 5.0. From 7.0 they hold the bias, and the bias argument is ignored."""
@@ -114,7 +122,7 @@ class Convolve(LibraryCall[ops.Conv | ops.Linear]):
         layer = ConvLayer.of(node)
         groups_work = layer.groups in (1, layer.input[3]) or target.cmsis_nn >= (6, 0)
         fits = _takes_padding(layer.op.window, layer.input, layer.output) and layer.op.weights[0].size <= LARGEST_EXTENT
-        return groups_work and fits and has_symmetric_weights(node)
+        return groups_work and fits and _suits_library(node)
 
     def scratch(self) -> int:
         layer, isa, version = self.layer, self.target.isa, self.target.cmsis_nn
@@ -185,6 +193,3 @@ class Pool(LibraryCall[ops.AvgPool | ops.MaxPool]):
             + _dims("output_dims", (1, *self.y.shape[1:]))
             + self.for_each_item(self.x.shape[0], call)
         )
-
-
-KERNELS = (FullyConnected, Convolve, Pool)

@@ -9,8 +9,9 @@ import numpy as np
 
 from toolgen.backends.c_text import define, loop_nest, plus
 from toolgen.backends.helium import gemm, lines
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import VECTOR_BYTES
-from toolgen.backends.kernel import EmitContext, Kernel, Target
+from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.shapes import ConvLayer, has_symmetric_weights, row_pointer, window_reads
 from toolgen.ir import Array, Node, ops
 from toolgen.ir.footprint import Footprint, RowAccess, row_bytes
@@ -19,14 +20,17 @@ from toolgen.ir.footprint import Footprint, RowAccess, row_bytes
 PANEL_BYTES = 16 * 1024
 
 
-class Convolution(Kernel[ops.Conv | ops.Linear]):
+class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
     serves = ops.Conv | ops.Linear
     kind = "conv"
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
         self.layer = ConvLayer.of(node)
-        self.name = f"helium_{self.kind}_s8"
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"helium_{self.kind}_s8"
 
     def panel(self, pixels: int) -> int:
         """How many output channels one call makes."""
@@ -66,7 +70,6 @@ class Convolution(Kernel[ops.Conv | ops.Linear]):
             packed = np.array([gemm.pack(part, filters[at], bias[at], multipliers[at], shifts[at]) for at in pieces])
             function = context.routine(f"{self.kind}_{tile.name}", gemm.PARAMETERS, routine.text)
             data, output = context.constant("filters", packed), plus("output", first)
-            self.name = f"helium_{self.kind}_s8_{tile.name}"
             loops = [(count, (plane, size, packed.shape[1]))]
             return loop_nest(
                 loops, 3, lambda x, y, w: f"{function}({plus(windows, x)}, {plus(output, y)}, {plus(data, w)});"
@@ -84,14 +87,14 @@ class Pointwise(Convolution):
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        return has_symmetric_weights(node) and ConvLayer.of(node).is_pointwise
+        return super().accepts(node, target) and has_symmetric_weights(node) and ConvLayer.of(node).is_pointwise
 
     def footprint(self) -> Footprint:
         layer, depth, channels = self.layer, self.layer.input[3], self.layer.output[3]
         reads = window_reads(layer.op.window, layer.input, layer.output)
         rows = RowAccess(reads) if isinstance(self.op, ops.Conv) else None
-        lead = max(gemm.LARGEST_TILE * channels, self.y.size - self.x.size + gemm.LARGEST_TILE * depth)
-        overlaps = {0: lead} if self.panel(self.y.size // channels) >= channels else {}
+        overlap = max(gemm.LARGEST_TILE * channels, self.y.size - self.x.size + gemm.LARGEST_TILE * depth)
+        overlaps = {0: overlap} if self.panel(self.y.size // channels) >= channels else {}
         return Footprint(over_read=VECTOR_BYTES, rows=rows, whole=layer.op.window.stride == (1, 1), overlaps=overlaps)
 
     def emit(self, context: EmitContext) -> str:
@@ -121,7 +124,7 @@ class Windowed(Convolution):
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        return isinstance(node.op, ops.Conv)
+        return super().accepts(node, target) and isinstance(node.op, ops.Conv) and not ConvLayer.of(node).is_pointwise
 
     def footprint(self) -> Footprint:
         """A row reads only the input rows that are new to it."""

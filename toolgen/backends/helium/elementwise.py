@@ -9,23 +9,28 @@ import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import loop_nest, plus
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import VECTOR_BYTES, rescale, store_requantised
-from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
+from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
 from toolgen.ir import Node, Requant, ops
 from toolgen.ir.footprint import Footprint
-from toolgen.ir.ops.elementwise import ADD_HEADROOM
 from toolgen.ir.tensor import INT8, INT32
 
 OUTPUT, INPUTS = Pointer("r0"), (Pointer("r1"), Pointer("r2"), Pointer("r3"))
 
 
-class Elementwise(Kernel[AnOp]):
+class Elementwise(HeliumKernel[AnOp]):
     lanes = 4
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return f"helium_{self.op.name}_s8"
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        requant = getattr(node.op, "requant", None)
+        return super().accepts(node, target) and (requant is None or requant.uniform)
 
     def footprint(self) -> Footprint:
         return elementwise_footprint(self.node, over_read=VECTOR_BYTES)
@@ -71,15 +76,16 @@ class Add(Elementwise[ops.Add]):
 
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
         (a, b), left, right = operands, self.op.left, self.op.right
-        if left.whole_factor is not None and right.whole_factor is not None:
-            offset = -left.zero_point * left.whole_factor - right.zero_point * right.whole_factor
-            code(f"vmul.i32 {a}, {a}, {code.number(left.whole_factor)}")
+        left_factor, right_factor = map(self.op.whole_factor, (left, right))
+        if left_factor is not None and right_factor is not None:
+            offset = -left.zero_point * left_factor - right.zero_point * right_factor
+            code(f"vmul.i32 {a}, {a}, {code.number(left_factor)}")
             code(f"vadd.i32 {a}, {a}, {code.number(offset)}")
-            code(f"vmla.s32 {a}, {b}, {code.number(right.whole_factor)}")
+            code(f"vmla.s32 {a}, {b}, {code.number(right_factor)}")
         else:
             for x, side in ((a, left), (b, right)):
                 code(f"vsub.i32 {x}, {x}, {code.number(side.zero_point)}")
-                code(f"vshl.i32 {x}, {x}, #{ADD_HEADROOM}")
+                code(f"vshl.i32 {x}, {x}, #{self.op.headroom}")
                 rescale(code, x, side.multiplier, side.shift)
             code(f"vadd.i32 {a}, {a}, {b}")
         store_requantised(code, a, self.op.requant, target, partial)
@@ -125,7 +131,7 @@ class Where(Elementwise[ops.Function]):
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        return node.op.name == "where" and node.output.dtype == INT8
+        return node.op.name == "where" and node.output.dtype == INT8 and node.inputs[0].dtype.itemsize == 1
 
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
         """By arithmetic, since the predicate is taken by the last vector's store."""
@@ -154,6 +160,10 @@ class Table(Elementwise[ops.Table]):
     serves = ops.Table
     lanes = 16
 
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.output.dtype == INT8
+
     @property
     def by_byte(self) -> np.ndarray:
         return np.roll(self.op.entries, 128 if self.x.dtype == INT8 else 0)
@@ -172,6 +182,3 @@ class Table(Elementwise[ops.Table]):
         else:
             result = code.new("vldrb.u8", f"[{INPUTS[1].register}, {operands[0]}]")
         code.store("vstrb.8", result, target, predicated=partial)
-
-
-KERNELS = (Add, Mul, ReciprocalDiv, Extreme, Where, Rescale, Table)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import VECTOR_BYTES, dot_products, store_requantised
 from toolgen.backends.kernel import EmitContext
 from toolgen.backends.portable import layers as portable
+from toolgen.ir import ops
 from toolgen.ir.footprint import Footprint
 
 PARAMETERS = "const int8_t *left, int8_t *result, const int8_t *right, void *column_terms"
@@ -16,7 +18,7 @@ LEFT, RESULT, TERMS, RIGHTS = Pointer("r5"), Pointer("r1"), Pointer("r3"), (Poin
 MOST_RESIDENT_CHUNKS = 3
 
 
-class MatMul(portable.MatMul):
+class MatMul(HeliumKernel[ops.MatMul], portable.MatMul):
     name = "helium_matmul_s8"
 
     def footprint(self) -> Footprint:

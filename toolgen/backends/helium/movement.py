@@ -6,20 +6,16 @@ from contextlib import ExitStack
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import Loop
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import copy_run, lanes_reaching
-from toolgen.backends.kernel import AnOp, EmitContext
+from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.portable import movement as portable
+from toolgen.ir import Node
 
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")
 PARAMETERS = "void *target, const void *source"
 SHORTEST_RUN = 4
 DEEPEST_NEST = 8
-
-
-def plain_copy(size: int) -> tuple[str, str, str]:
-    """A routine's stem, parameters and body."""
-    copy_run(code := Code(vectors=4), TARGET, SOURCE, size)
-    return "copy", PARAMETERS, Routine(code).text
 
 
 def _gather_run(code: Code, length: int, stride: int, lanes: int, offsets: str) -> None:
@@ -33,14 +29,19 @@ def _gather_run(code: Code, length: int, stride: int, lanes: int, offsets: str) 
     code.sweep(length, lanes, {TARGET: 1, SOURCE: stride}, one)
 
 
-class Mover(portable.Mover[AnOp]):
+class Mover(HeliumKernel[AnOp], portable.Mover[AnOp]):
     family = "helium"
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return True
 
     def copy(self, context: EmitContext, target: str, source: str, loops: list[Loop]) -> str:
         (*outer, (length, (target_stride, stride))), size = loops, self.y.dtype.itemsize
         if (
             target_stride != 1
             or length * size < SHORTEST_RUN
+            or stride < 0
             or (stride != 1 and size > 1)
             or len(outer) > DEEPEST_NEST
         ):
@@ -83,6 +84,3 @@ class Pad(portable.Pad, Mover):
 
 class Gather(portable.Gather, Mover):
     pass
-
-
-KERNELS = (Copy, Concat, Pad, Gather)

@@ -6,8 +6,9 @@ import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import define, indent
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import VECTOR_BYTES, narrow
-from toolgen.backends.kernel import AnOp, EmitContext, Kernel
+from toolgen.backends.kernel import AnOp, EmitContext
 from toolgen.backends.portable.sources import C
 from toolgen.ir import ops
 from toolgen.ir.footprint import Footprint
@@ -16,7 +17,7 @@ from toolgen.ir.ops.normalisation import AFFINE_BITS, SUM_HEADROOM
 FIRST, SECOND, THIRD, FOURTH = (Pointer(f"r{number}") for number in range(4))
 
 
-class RowWise(Kernel[AnOp]):
+class RowWise(HeliumKernel[AnOp]):
     @property
     def length(self) -> int:
         return self.x.shape[-1]
@@ -135,6 +136,3 @@ class Norm(RowWise[ops.Norm]):
             "const uint32_t line[2] = {(uint32_t)gain, 0u - centre};\n"
             f"{second}(input0 + start, output + start, {context.constant('affine', packed)}, line);"
         )
-
-
-KERNELS = (Softmax, Norm)

@@ -6,8 +6,9 @@ import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import minus, plus
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import VECTOR_BYTES, limit, narrow
-from toolgen.backends.kernel import EmitContext, Kernel, Target
+from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.shapes import row_pointer, window_reads
 from toolgen.ir import Node, ops
 from toolgen.ir.fixed_point import INT32_MAX
@@ -20,7 +21,7 @@ LARGEST_AVERAGE = 2800  # up to here, multiplying by a reciprocal that is just t
 WIDEST_UNROLLED = 5
 
 
-class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
+class Pool(HeliumKernel[ops.AvgPool | ops.MaxPool]):
     serves = ops.AvgPool | ops.MaxPool
 
     def __init__(self, node: Node, target: Target) -> None:

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import VECTOR_BYTES, dot_products, store_requantised
-from toolgen.backends.kernel import EmitContext
+from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.portable import recurrent as portable
-from toolgen.ir import Array, ops
+from toolgen.ir import Array, Node, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.recurrent import GATE_BITS, GATE_LIMIT, SIGMOID
 from toolgen.ir.tensor import INT8, INT32
@@ -23,8 +24,13 @@ HALF = 1 << 14  # of a gate's range
 RISES_AND_VALUES = np.diff(SIGMOID.astype(INT32)) << 16 | SIGMOID[:-1].astype(INT32) - HALF
 
 
-class Recurrent(portable.Recurrent):
+class Recurrent(HeliumKernel[ops.Recurrent], portable.Recurrent):
     family = "helium"
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        assert isinstance(node.op, ops.Recurrent)
+        return node.inputs[0].dtype == INT8 and node.op.requant.is_classic
 
     @property
     def side_bytes(self) -> int:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import VECTOR_BYTES
-from toolgen.backends.kernel import EmitContext, Kernel, Target
+from toolgen.backends.kernel import EmitContext, Target
 from toolgen.ir import Node, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.tensor import INT8
@@ -14,7 +15,7 @@ from toolgen.ir.tensor import INT8
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")
 
 
-class Extreme(Kernel[ops.Reduce]):
+class Extreme(HeliumKernel[ops.Reduce]):
     serves = ops.Reduce
 
     def __init__(self, node: Node, target: Target) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.portable import layers as portable
-from toolgen.ir import Node
+from toolgen.ir import Node, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.pooling import BLEND_BITS
 from toolgen.ir.tensor import INT8
@@ -16,7 +17,7 @@ CORNERS = [Pointer(f"r{number}") for number in range(4, 8)]
 FEWEST_CHANNELS = 3  # below this the call costs more than it saves
 
 
-class Bilinear(portable.Bilinear):
+class Bilinear(HeliumKernel[ops.Bilinear], portable.Bilinear):
     name = "helium_bilinear_s8"
 
     @classmethod
@@ -50,7 +51,7 @@ class Bilinear(portable.Bilinear):
             f"for (unsigned pixel = 0; pixel < {batch * pixels}; pixel++) {{\n"
             "    int offsets[4];\n    int32_t weights[4];\n"
             f"    bilinear_corners(&layer, pixel % {pixels}, offsets, weights);\n"
-            f"    const int8_t *picture = input0 + pixel / {pixels} * {self.x.size // batch};\n"
-            f"    {blend}(output + pixel * {channels}, picture, offsets, weights);\n"
+            f"    const int8_t *item = input0 + pixel / {pixels} * {self.x.size // batch};\n"
+            f"    {blend}(output + pixel * {channels}, item, offsets, weights);\n"
             "}"
         )

@@ -10,11 +10,10 @@ from toolgen.backends.c_text import c_type, literal, loop_nest, minus, requantis
 from toolgen.backends.kernel import AnOp, EmitContext, Kernel
 from toolgen.backends.portable.sources import C
 from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
-from toolgen.ir import ops
+from toolgen.ir import Requant, Rounding, ops
 from toolgen.ir.footprint import Footprint
-from toolgen.ir.ops.elementwise import ADD_HEADROOM
 from toolgen.ir.ops.plain import FLOAT_FUNCTIONS
-from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT32
+from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16, INT32
 
 # The other functions are <math.h>'s of the same name.
 FORMULAS = {
@@ -37,6 +36,19 @@ class Elementwise(Kernel[AnOp]):
     def footprint(self) -> Footprint:
         return elementwise_footprint(self.node)
 
+    @property
+    def has_channel_factors(self) -> bool:
+        return isinstance(self.op, ops.Add | ops.Mul) and not self.op.requant.uniform
+
+    def requantised(self, context: EmitContext, total: str, requant: Requant) -> str:
+        if not self.has_channel_factors:
+            return requantise(total, requant)
+        multipliers, shifts = (
+            context.constant("multipliers", requant.multipliers),
+            context.constant("shifts", requant.shifts),
+        )
+        return requantise(total, requant, (f"{multipliers}[channel]", f"{shifts}[channel]"))
+
     @abstractmethod
     def formula(self, context: EmitContext, *operands: str) -> str: ...
 
@@ -49,6 +61,8 @@ class Elementwise(Kernel[AnOp]):
         def body(*indices: str) -> str:
             operands = zip(self.node.inputs, names, starts, indices, strict=False)
             loads = "".join(f"const {c_type(x.dtype)} {name} = {start}[{at}];\n" for x, name, start, at in operands)
+            if self.has_channel_factors:
+                loads += f"const int channel = ({indices[-1]}) % {self.y.shape[-1]};\n"
             return f"{loads}output[{indices[-1]}] = ({c_type(self.y.dtype)})({formula});"
 
         return loop_nest(loops, len(starts) + 1, body)
@@ -59,12 +73,12 @@ class Add(Elementwise[ops.Add]):
 
     def formula(self, context: EmitContext, *operands: str) -> str:
         left, right = (
-            f"{minus(x, side.zero_point)} * {side.whole_factor}"
-            if side.whole_factor is not None
-            else f"rescale({minus(x, side.zero_point)} * (1 << {ADD_HEADROOM}), {side.multiplier}, {side.shift})"
+            f"{minus(x, side.zero_point)} * {factor}"
+            if (factor := self.op.whole_factor(side)) is not None
+            else f"rescale({minus(x, side.zero_point)} * (1 << {self.op.headroom}), {side.multiplier}, {side.shift})"
             for x, side in zip(operands, (self.op.left, self.op.right), strict=True)
         )
-        return requantise(f"{left} + {right}", self.op.requant)
+        return self.requantised(context, f"(int32_t)((uint32_t)({left}) + (uint32_t)({right}))", self.op.requant)
 
 
 class Mul(Elementwise[ops.Mul]):
@@ -72,7 +86,10 @@ class Mul(Elementwise[ops.Mul]):
 
     def formula(self, context: EmitContext, *operands: str) -> str:
         op, (a, b) = self.op, operands
-        return requantise(f"{minus(a, op.left_zero_point)} * {minus(b, op.right_zero_point)}", op.requant)
+        product = f"{minus(a, op.left_zero_point)} * {minus(b, op.right_zero_point)}"
+        if all(x.dtype == INT16 for x in self.node.inputs):  # with zero points, it may not fit 32 bits
+            product = f"{'(int32_t)' * (op.requant.rounding is Rounding.DOUBLE)}((int64_t){product})"
+        return self.requantised(context, product, op.requant)
 
 
 class ReciprocalDiv(Elementwise[ops.ReciprocalDiv]):
@@ -100,6 +117,14 @@ class Table(Elementwise[ops.Table]):
 
     def formula(self, context: EmitContext, *operands: str) -> str:
         return f"{context.constant('table', self.op.entries)}[{operands[0]}{' + 128' * (self.x.dtype == INT8)}]"
+
+
+class InterpolatedTable(Elementwise[ops.InterpolatedTable]):
+    serves = ops.InterpolatedTable
+
+    def formula(self, context: EmitContext, *operands: str) -> str:
+        context.include(C / "interpolate.h")
+        return f"interpolate({context.constant('table', self.op.entries)}, {operands[0]})"
 
 
 class Rescale(Elementwise[ops.Rescale]):
@@ -147,6 +172,3 @@ class Function(Elementwise[ops.Function]):
             return "{1} ? ({0} % {1} + {1}) % {1} : 0".format(*operands)
         assert function in FORMULAS or function in FLOAT_FUNCTIONS
         return FORMULAS[function].format(*operands) if function in FORMULAS else f"{function}f({', '.join(operands)})"
-
-
-KERNELS = (Add, Mul, ReciprocalDiv, FloatDiv, Table, Rescale, Quantize, Dequantize, Cast, Function)

@@ -3,43 +3,68 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from toolgen.backends.c_text import define, indent, literal, loop_nest, plus
+from toolgen.backends.c_text import c_type, define, indent, literal, loop_nest, plus, rescale_function, type_suffix
 from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
 from toolgen.backends.portable.sources import C
-from toolgen.backends.shapes import ConvLayer, window_fields, window_reads
-from toolgen.ir import Node, ops
+from toolgen.backends.shapes import ConvLayer, is_classic, window_fields, window_reads
+from toolgen.ir import Node, Rounding, ops
 from toolgen.ir.footprint import Footprint, RowAccess
-from toolgen.ir.tensor import INT8, INT32
+from toolgen.ir.tensor import FLOAT32, INT8, INT32, INT64
 
 
 class Conv(Kernel[ops.Conv | ops.Linear]):
     serves = ops.Conv | ops.Linear
     name = "portable_conv_s8"
 
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return is_classic(node)
+
     def footprint(self) -> Footprint:
         if isinstance(self.op, ops.Linear):
             return Footprint()
         return Footprint(rows=RowAccess(window_reads(self.op.window, self.x.shape, self.y.shape)), whole=False)
 
-    def emit(self, context: EmitContext) -> str:
+    def fields(self, context: EmitContext, bias_type: np.dtype[Any]) -> dict[str, Any]:
         layer = ConvLayer.of(self.node)
         op, requant, outputs = layer.op, layer.op.requant, len(layer.op.weights)
         multipliers, shifts = requant.per_channel(outputs)
-        context.include(C / "conv.h")
-        structure = define(
-            "struct conv", "layer",
+        arrays = {"weights": op.weights, "bias": op.bias.astype(bias_type)}
+        arrays |= {"multipliers": multipliers, "shifts": shifts.astype(INT8)}
+        return dict(
             window=window_fields(op.window, layer.input, layer.output, context.kept_rows(0) if context.by_rows else 1),
-            weights=context.constant("weights", op.weights), bias=context.constant("bias", op.bias),
-            multipliers=context.constant("multipliers", multipliers),
-            shifts=context.constant("shifts", shifts.astype(INT8)),
+            **{name: context.constant(name, data) for name, data in arrays.items()},
             outputs=outputs, groups=layer.groups, input_zero_point=op.input_zero_point,
             weight_zero_point=self.op.weight_zero_point if isinstance(self.op, ops.Linear) else 0,
             zero_point=requant.zero_point, low=requant.low, high=requant.high,
         )  # fmt: skip
+
+    def emit(self, context: EmitContext) -> str:
+        context.include(C / "conv.h")
+        structure = define("struct conv", "layer", **self.fields(context, INT32))
         return f"{structure}conv_s8(&layer, input0, output, {'row' if context.by_rows else 0});"
+
+
+class WideConv(Conv):
+    """With int16 on either side, or 64-bit sums."""
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"portable_wide_conv_{type_suffix(self.x.dtype, self.y.dtype)}"
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return not is_classic(node)
+
+    def emit(self, context: EmitContext) -> str:
+        suffix, rounds_once = type_suffix(self.x.dtype, self.y.dtype), self.op.requant.rounding is Rounding.SINGLE
+        context.include(C / "wide_conv.h", suffix=suffix, input=c_type(self.x.dtype), output=c_type(self.y.dtype))
+        structure = define("struct wide_conv", "layer", **self.fields(context, INT64), rounds_once=rounds_once)
+        return f"{structure}wide_conv_{suffix}(&layer, input0, output, {'row' if context.by_rows else 0});"
 
 
 class FloatConv(Kernel[ops.FloatConv]):
@@ -64,7 +89,7 @@ class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
-        self.suffix = "s8" if self.x.dtype == INT8 else "f32"
+        self.suffix = type_suffix(self.x.dtype)
         self.name = f"portable_{self.op.name}_{self.suffix}"
 
     def footprint(self) -> Footprint:
@@ -72,11 +97,15 @@ class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
 
     def emit(self, context: EmitContext) -> str:
         op = self.op
-        context.include(C / f"pool_{self.suffix}.h")
+        if self.x.dtype == FLOAT32:
+            context.include(C / "pool_f32.h")
+        else:
+            total = "int32_t" if self.x.dtype == INT8 else "int64_t"
+            context.include(C / "pool.h", suffix=self.suffix, type=c_type(self.x.dtype), sum=total)
         window = define(
             "struct window", "window", **window_fields(op.window, self.x.shape, self.y.shape, context.kept_rows(0))
         )
-        limits = f"{op.low}, {op.high}, " * (self.x.dtype == INT8)
+        limits = "" if self.x.dtype == FLOAT32 else "{}, {}, ".format(*op.bounds(self.x.dtype))
         return f"{window}pool_{self.suffix}(&window, {int(isinstance(op, ops.AvgPool))}, {limits}input0, output, row);"
 
 
@@ -94,7 +123,7 @@ class Bilinear(Kernel[ops.Bilinear]):
         )  # fmt: skip
 
     def emit(self, context: EmitContext) -> str:
-        function, batch = "bilinear_s8" if self.x.dtype == INT8 else "bilinear_f32", self.x.shape[0]
+        function, batch = f"bilinear_{type_suffix(self.x.dtype)}", self.x.shape[0]
         loops = [(batch, (self.x.size // batch, self.y.size // batch))]
         return self.structure(context) + loop_nest(
             loops, 2, lambda at, to: f"{function}(&layer, {plus('input0', at)}, {plus('output', to)});"
@@ -103,7 +132,15 @@ class Bilinear(Kernel[ops.Bilinear]):
 
 class MatMul(Kernel[ops.MatMul]):
     serves = ops.MatMul
-    name = "portable_matmul_s8"
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"portable_matmul_{type_suffix(*(x.dtype for x in self.node.inputs), self.y.dtype)}"
+
+    @property
+    def types(self) -> dict[str, str]:
+        tensors = zip(("left", "right", "result"), (*self.node.inputs, self.y), strict=True)
+        return {name: c_type(tensor.dtype) for name, tensor in tensors}
 
     @cached_property
     def placement(self) -> tuple[ops.Rows, ops.Rows, ops.Rows]:
@@ -113,14 +150,20 @@ class MatMul(Kernel[ops.MatMul]):
         """Run `body` with `left`, `right` and `result` pointing at each triple of matrices."""
         starts = context.constant("starts", np.array([rows.starts for rows in self.placement], INT32).T)
         pointers = (
-            f"const int8_t *left = input0 + {starts}[3 * matrix], *right = input1 + {starts}[3 * matrix + 1];\n"
-            f"int8_t *result = output + {starts}[3 * matrix + 2];\n"
+            f"const {self.types['left']} *left = input0 + {starts}[3 * matrix];\n"
+            f"const {self.types['right']} *right = input1 + {starts}[3 * matrix + 1];\n"
+            f"{self.types['result']} *result = output + {starts}[3 * matrix + 2];\n"
         )
         return f"for (int matrix = 0; matrix < {self.y.shape[0]}; matrix++) {{\n{indent(pointers + body)}\n}}"
 
     def emit(self, context: EmitContext) -> str:
         op, (left, right, result) = self.op, self.placement
-        context.include(C / "matmul.h")
+        rescale, total = (
+            rescale_function(op.requant),
+            "int32_t" if op.requant.rounding is Rounding.DOUBLE else "int64_t",
+        )
+        function = "_".join(["matmul", *(kind.removesuffix("_t") for kind in self.types.values()), rescale])
+        context.include(C / "matmul.h", name=function, rescale=rescale, sum=total, **self.types)
         structure = define(
             "struct matmul", "layer", rows=left.count, columns=right.count, depth=left.length,
             left_stride=left.stride, right_stride=right.stride, result_stride=result.stride,
@@ -128,7 +171,7 @@ class MatMul(Kernel[ops.MatMul]):
             multiplier=op.requant.factor[0], shift=op.requant.factor[1],
             zero_point=op.requant.zero_point, low=op.requant.low, high=op.requant.high,
         )  # fmt: skip
-        return structure + self.for_each_matrix(context, "matmul_s8(&layer, left, right, result);")
+        return structure + self.for_each_matrix(context, f"{function}(&layer, left, right, result);")
 
 
 class FloatMatMul(Kernel[ops.FloatMatMul]):
@@ -197,6 +240,3 @@ class FloatNorm(RowWise[ops.FloatNorm]):
             f"{context.constant('gamma', op.gamma)}, {context.constant('beta', op.beta)}, {literal(float(op.epsilon))}"
         )
         return f"norm_f32({parameters}, {int(op.centred)}, input0, output, {self.extent});"
-
-
-KERNELS = (Conv, FloatConv, Pool, Bilinear, MatMul, FloatMatMul, Softmax, Norm, FloatSoftmax, FloatNorm)

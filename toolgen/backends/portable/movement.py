@@ -1,20 +1,15 @@
-"""Copies, lookups and reductions, for any element type."""
+"""Copies and lookups, for any element type."""
 
 from __future__ import annotations
 
-import math
-
 from toolgen.backends.c_text import Loop, c_type, literal, loop_nest, plus
 from toolgen.backends.kernel import AnOp, EmitContext, Kernel
+from toolgen.backends.shapes import split_at
 from toolgen.ir import Shape, ops
 from toolgen.ir.strides import dense_strides, joint_loops
 from toolgen.ir.tensor import FLOAT32
 
 SHORTEST_MEMCPY = 16
-
-
-def _split(shape: Shape, axis: int) -> tuple[int, int, int]:
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 class Mover(Kernel[AnOp]):
@@ -53,9 +48,9 @@ class Copy(Mover[ops.Copy]):
     serves = ops.Copy
 
     def emit(self, context: EmitContext) -> str:
-        walk = self.op.walk
-        loops = joint_loops(walk.counts, [dense_strides(walk.counts), walk.strides])
-        return self.copy(context, "output", plus("input0", walk.start), loops)
+        view = self.op.view
+        loops = joint_loops(view.counts, [dense_strides(view.counts), view.strides])
+        return self.copy(context, "output", plus("input0", view.start), loops)
 
 
 class Concat(Mover[ops.Concat]):
@@ -80,7 +75,7 @@ class Gather(Mover[ops.Gather]):
     serves = ops.Gather
 
     def emit(self, context: EmitContext) -> str:
-        (outer, extent, inner), count = _split(self.x.shape, self.op.axis), self.node.inputs[1].size
+        (outer, extent, inner), count = split_at(self.x.shape, self.op.axis), self.node.inputs[1].size
 
         def body(to: str, at: str, position: str) -> str:
             index, source = f"input1[{position}]", f"{plus('input0', at)} + index * {inner}"
@@ -90,29 +85,3 @@ class Gather(Mover[ops.Gather]):
             return clamped + rows + self.copy(context, "place", "row", [(inner, (1, 1))])
 
         return loop_nest([(outer, (count * inner, extent * inner, 0)), (count, (inner, 0, 1))], 3, body)
-
-
-class Reduce(Mover[ops.Reduce]):
-    serves = ops.Reduce
-
-    def emit(self, context: EmitContext) -> str:
-        (outer, extent, inner), function = _split(self.x.shape, self.op.axis), self.op.function
-        kept, kind = self.y.shape[self.op.axis], c_type(self.x.dtype)
-
-        def body(to: str, at: str) -> str:
-            each = f"const {kind} *line = {plus('input0', at)};\n"
-            if function in ("amax", "amin", "argmax", "argmin"):
-                better = f"line[n * {inner}] {'>' if 'max' in function else '<'} line[best * {inner}]"
-                result = "best" if "arg" in function else f"line[best * {inner}]"
-                loop = f"for (int n = 1; n < {extent}; n++) {{\n    best = {better} ? n : best;\n}}"
-                return f"{each}int best = 0;\n{loop}\noutput[{to}] = {result};"
-            update = {"prod": "total *= {}", "any": "total = total || {}"}.get(function, "total += {}")
-            running = f"\n    output[{to} + n * {inner}] = total;" * (function == "cumsum")
-            loop = f"for (int n = 0; n < {extent}; n++) {{\n    {update.format(f'line[n * {inner}]')};{running}\n}}"
-            store = f"\noutput[{to}] = total{f' / {extent}' * (function == 'mean')};" * (function != "cumsum")
-            return f"{each}{kind} total = {int(function == 'prod')};\n{loop}{store}"
-
-        return loop_nest([(outer, (kept * inner, extent * inner)), (inner, (1, 1))], 2, body)
-
-
-KERNELS = (Copy, Concat, Pad, Gather, Reduce)

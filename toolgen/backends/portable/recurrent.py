@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from toolgen.backends.c_text import define
+from toolgen.backends.c_text import c_type, define, rescale_function, type_suffix
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.backends.portable.sources import C
 from toolgen.ir import ops
@@ -29,7 +29,11 @@ class Recurrent(Kernel[ops.Recurrent]):
 
     def emit(self, context: EmitContext) -> str:
         op, (steps, batch, depth) = self.op, self.x.shape
-        context.include(C / "recurrent.h")
+        function = f"recurrent_{type_suffix(self.x.dtype, self.y.dtype)}_{rescale_function(op.requant)}"
+        context.include(
+            C / "recurrent.h", name=function, input=c_type(self.x.dtype), output=c_type(self.y.dtype),
+            products=f"products_{type_suffix(self.x.dtype)}", rescale=rescale_function(op.requant),
+        )  # fmt: skip
 
         def projection(label: str, side: ops.Projection) -> dict[str, str]:
             arrays = {"weights": side.weights, "multipliers": side.multipliers, "bias": side.bias}
@@ -45,4 +49,4 @@ class Recurrent(Kernel[ops.Recurrent]):
             low=op.requant.low, high=op.requant.high,
         )  # fmt: skip
         cell = "output2" if op.cell == "lstm" else "NULL"
-        return f"{structure}{self.initial_state()}recurrent_s16(&layer, input0, output, output1, {cell}, scratch);"
+        return f"{structure}{self.initial_state()}{function}(&layer, input0, output, output1, {cell}, scratch);"

@@ -3,24 +3,45 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from toolgen.ir.tensor import INT8, GraphError, Shape, Tensor, require
+from toolgen.ir.tensor import ELEMENT_TYPES, INT8, GraphError, Shape, Tensor, TensorType, limits_of, require
+
+OPERATORS: dict[str, type[Op]] = {}  # every subclass, by its name
 
 
 class Op:
-    """An operator and its parameters, weights included. Its operands are in the node."""
+    """An operator and its parameters, weights included. Its operands are in the node.
 
-    result: Callable[..., Any]  # the shape rule: Tensors to a TensorType, or to a list of them
+    Subclasses are frozen dataclasses. A .pte may store one by its class name and field names, so those never change.
+    """
+
+    takes: ClassVar[tuple[np.dtype[Any], ...]] = ELEMENT_TYPES  # the element types that its operands may have
+    moves_only: ClassVar[bool] = False  # does no arithmetic, so its result has its operand's scale
+    converts_only: ClassVar[bool] = False  # goes to or from float32, and so does not count as a float layer
+
+    result: Callable[..., Any]  # the type rule: Tensors to a TensorType, or to a list of them
     compute: Callable[..., Any]  # the reference: arrays to an array, or to a list of them
-    moves_only: ClassVar[bool] = False  # does no arithmetic, so it serves any type
+
+    def __init_subclass__(cls) -> None:
+        OPERATORS[cls.__name__] = cls
 
     @property
     def name(self) -> str:
         return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower().replace("mat_mul", "matmul")
+
+    def result_types(self, inputs: Sequence[Tensor]) -> list[TensorType]:
+        """Raises GraphError if the operands do not suit this operator."""
+        for part in ("result", "compute"):
+            require(hasattr(self, part), f"the operator {type(self).__name__} has no `{part}` method")
+        for x in inputs:
+            if x.dtype not in self.takes:
+                raise GraphError(f"{self.name} takes {' or '.join(map(str, self.takes))}, not {x.dtype}")
+        types = self.result(*inputs)
+        return [types] if isinstance(types, TensorType) else list(types)
 
     def macs(self, inputs: tuple[Tensor, ...], output: Tensor) -> int:
         return 0
@@ -31,8 +52,9 @@ def require_type(*tensors: Tensor, dtype: np.dtype[Any] = INT8) -> None:
         require(tensor.dtype == dtype, f"an operand is {tensor.dtype}, not {dtype}")
 
 
-def require_zero_point(*zero_points: int) -> None:
-    require(all(-128 <= value <= 127 for value in zero_points), "a zero point does not fit int8")
+def require_zero_point(*zero_points: int, dtype: np.dtype[Any] = INT8) -> None:
+    low, high = limits_of(dtype)
+    require(all(low <= value <= high for value in zero_points), f"a zero point does not fit {dtype}")
 
 
 def broadcast(*tensors: Tensor) -> Shape:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from toolgen.ir.fixed_point import Requant, wide, wrap
-from toolgen.ir.ops.base import Op, require_type, require_zero_point
-from toolgen.ir.tensor import INT8, INT32, Array, Shape, Tensor, TensorType, require
+from toolgen.ir.fixed_point import Requant, Rounding, wide, wrap
+from toolgen.ir.ops.base import Op, require_zero_point
+from toolgen.ir.tensor import INT8, INT32, INT64, QUANTISED, Array, Shape, Tensor, TensorType, limits_of, require
 from toolgen.ir.window import Pair, Window
 
 
 def convolve(x: Array, weights: Array, window: Window) -> Array:
-    """Grouped convolution in float64, which holds sums of int8 products exactly."""
+    """Grouped convolution in float64, which holds sums of 16-bit by 8-bit products exactly."""
     groups = x.shape[3] // weights.shape[3]
     grouped = weights.astype(np.float64).reshape(groups, -1, *weights.shape[1:])
     total = np.zeros((x.shape[0], *window.output_size(x.shape), *grouped.shape[:2]))
@@ -37,6 +39,10 @@ def convolved_shape(x: Tensor, weights: Array, window: Window) -> Shape:
 
 @dataclass(frozen=True, eq=False)
 class Weighted(Op):
+    """int8 weights on int8 or int16 activations. The bias is int32, or int64 where the sums have 64 bits."""
+
+    takes = QUANTISED
+
     weights: Array
     bias: Array
     input_zero_point: int
@@ -44,15 +50,28 @@ class Weighted(Op):
 
     def __post_init__(self) -> None:
         require(self.weights.dtype == INT8 and self.weights.ndim >= 2, "the weights are not an int8 matrix")
-        require(self.bias.dtype == INT32 and self.bias.shape == self.weights.shape[:1], "the bias does not fit")
+        require(self.weights.size, "the weights are empty")
+        require(
+            self.bias.dtype in (INT32, INT64) and self.bias.shape == self.weights.shape[:1], "the bias does not fit"
+        )
         require(self.requant.multipliers.size in (1, len(self.weights)), "the multipliers do not fit")
-        require_zero_point(self.input_zero_point)
 
     @property
     def folded_bias(self) -> Array:
         """The bias for a kernel that multiplies raw inputs and pads with the zero point."""
         sums = self.weights.reshape(len(self.weights), -1).sum(axis=1, dtype=np.int64)
-        return wrap(self.bias - self.input_zero_point * sums).astype(INT32)
+        folded = self.bias - self.input_zero_point * sums
+        return wrap(folded).astype(INT32) if self.requant.rounding is Rounding.DOUBLE else wide(folded)
+
+    def largest_sums(self, dtype: np.dtype[Any]) -> Array:
+        """For each channel, a bound on the magnitude of its sum, bias included, for any input of this type."""
+        largest_input = max(abs(limit - self.input_zero_point) for limit in limits_of(dtype))
+        magnitudes = np.abs(wide(self.weights) - getattr(self, "weight_zero_point", 0))
+        return wide(largest_input * magnitudes.reshape(len(self.weights), -1).sum(axis=1) + np.abs(wide(self.bias)))
+
+    def _result(self, x: Tensor, shape: Shape) -> TensorType:
+        require_zero_point(self.input_zero_point, dtype=x.dtype)
+        return self.requant.result(shape)
 
     def macs(self, inputs: tuple[Tensor, ...], output: Tensor) -> int:
         return output.size * int(self.weights[0].size)
@@ -65,8 +84,7 @@ class Conv(Weighted):
     window: Window
 
     def result(self, x: Tensor) -> TensorType:
-        require_type(x)
-        return TensorType(convolved_shape(x, self.weights, self.window), INT8)
+        return self._result(x, convolved_shape(x, self.weights, self.window))
 
     def compute(self, x: Array) -> Array:
         return self.requant.apply(
@@ -81,10 +99,9 @@ class Linear(Weighted):
     weight_zero_point: int = 0
 
     def result(self, x: Tensor) -> TensorType:
-        require_type(x)
         require_zero_point(self.weight_zero_point)
         require(x.shape[-1:] == self.weights.shape[1:], f"weights {list(self.weights.shape)} are not [out, in] for {x}")
-        return TensorType((*x.shape[:-1], len(self.weights)), INT8)
+        return self._result(x, (*x.shape[:-1], len(self.weights)))
 
     def compute(self, x: Array) -> Array:
         weights = self.weights.astype(np.float64) - self.weight_zero_point
@@ -108,10 +125,9 @@ class TransposedConv(Weighted):
         return height, width
 
     def result(self, x: Tensor) -> TensorType:
-        require_type(x)
         require(min(self.output_padding) >= 0, "output padding must not be negative")
         convolved_shape(x, self.weights, Window(self.window.kernel, before=self.window.kernel))
-        return TensorType((x.shape[0], *self.output_size(x.shape), len(self.weights)), INT8)
+        return self._result(x, (x.shape[0], *self.output_size(x.shape), len(self.weights)))
 
     def compute(self, x: Array) -> Array:
         window, (height, width) = self.window, self.output_size(x.shape)
@@ -150,6 +166,12 @@ class Rows:
         batch, count, length = shape
         return cls(tuple(range(0, batch * count * length, count * length)), length, count, length)
 
+    def lie_within(self, size: int) -> bool:
+        if not self.starts or min(self.count, self.length) < 1:
+            return False
+        reach = (self.count - 1) * self.stride
+        return min(self.starts) + min(reach, 0) >= 0 and max(self.starts) + max(reach, 0) + self.length <= size
+
     @property
     def indices(self) -> Array:
         return wide(self.starts)[:, None, None] + np.arange(self.count)[:, None] * self.stride + np.arange(self.length)
@@ -158,6 +180,8 @@ class Rows:
 @dataclass(frozen=True, eq=False)
 class MatMul(Op):
     """[B, M, K] by [B, N, K] gives [B, M, N]. The planner sets `placement` when it folds head splits in."""
+
+    takes = QUANTISED
 
     left_zero_point: int
     right_zero_point: int
@@ -168,20 +192,27 @@ class MatMul(Op):
         return self.placement or (Rows.dense(left), Rows.dense(right), Rows.dense((*left[:2], right[1])))
 
     def result(self, left: Tensor, right: Tensor) -> TensorType:
-        require_type(left, right)
-        require_zero_point(self.left_zero_point, self.right_zero_point)
+        require_zero_point(self.left_zero_point, dtype=left.dtype)
+        require_zero_point(self.right_zero_point, dtype=right.dtype)
         require(self.requant.multipliers.size == 1, "a matrix product has one multiplier")
         if self.placement:
-            output = self.placement[2]
-            return TensorType((len(output.starts), output.count, output.length), INT8)
+            return self.requant.result(self._placed_shape(left, right))
         require(len(left.shape) == len(right.shape) == 3 and left.shape[::2] == right.shape[::2], f"{left} by {right}")
-        return TensorType((*left.shape[:2], right.shape[1]), INT8)
+        return self.requant.result((*left.shape[:2], right.shape[1]))
+
+    def _placed_shape(self, left: Tensor, right: Tensor) -> Shape:
+        a, b, y = self.rows(left.shape, right.shape)
+        shape = len(y.starts), y.count, y.length
+        agree = (len(a.starts), len(b.starts), a.count, b.count, a.length) == (shape[0], *shape, b.length)
+        sizes = left.size, right.size, math.prod(shape)
+        require(agree and all(map(Rows.lie_within, (a, b, y), sizes)), "the placement does not fit the operands")
+        return shape
 
     def compute(self, left: Array, right: Array) -> Array:
         at_left, at_right, at_output = (rows.indices for rows in self.rows(left.shape, right.shape))
         a = left.ravel()[at_left].astype(np.float64) - self.left_zero_point
         b = right.ravel()[at_right].astype(np.float64) - self.right_zero_point
-        output = np.empty(at_output.size, INT8)
+        output = np.empty(at_output.size, self.requant.dtype)
         output[at_output] = self.requant.apply(wide(a @ b.transpose(0, 2, 1)))
         return output.reshape(at_output.shape)
 

@@ -8,12 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.ir.fixed_point import INT32_MAX, Requant, rescale, split_factor, wide
-from toolgen.ir.ops.base import Op, broadcast, require_type, require_zero_point
-from toolgen.ir.tensor import FLOAT32, INT8, INT16, UINT8, Array, Quant, Tensor, TensorType, require
+from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, LOWEST, Requant, rescale, split_factor, wide, wrap
+from toolgen.ir.ops.base import Op, broadcast, require_zero_point
+from toolgen.ir.tensor import (
+    FLOAT32,
+    INT8,
+    INT16,
+    QUANTISED,
+    UINT8,
+    Array,
+    Quant,
+    Tensor,
+    TensorType,
+    limits_of,
+    require,
+)
 
 ADD_HEADROOM = 20  # ExecuTorch's left shift of both addends
+WIDE_ADD_HEADROOM = 15  # TFLM's, for int16
 DIVIDE_HEADROOM = 22
+SEGMENT_BITS = 7  # an interpolated table has an entry for every 128 values
+MAX_INT8_OFFSET = 1 << 9  # ExecuTorch folds a constant addend into a zero point, which may then lie outside int8
+
+
+def _require_offset(zero_point: int, x: Tensor) -> None:
+    require(abs(zero_point) <= (MAX_INT8_OFFSET if x.dtype == INT8 else 1 << 15), "a zero point is out of range")
 
 
 @dataclass(frozen=True)
@@ -23,57 +42,67 @@ class Addend:
     shift: int
 
     def __post_init__(self) -> None:
-        require_zero_point(self.zero_point)
         require(abs(self.multiplier) <= INT32_MAX and -31 <= self.shift <= 2, "an addend's factor is out of range")
-
-    def widen(self, x: Array) -> Array:
-        return rescale((wide(x) - self.zero_point) << ADD_HEADROOM, self.multiplier, self.shift)
-
-    @property
-    def whole_factor(self) -> int | None:
-        """The integer that `widen` multiplies by, if it never rounds."""
-        factor, rest = divmod(self.multiplier, 1 << (31 - ADD_HEADROOM - self.shift))
-        return None if rest else factor
 
 
 @dataclass(frozen=True, eq=False)
 class Add(Op):
+    """Each operand is shifted left by `headroom` and rescaled to a common unit; then their sum is requantised."""
+
+    takes = QUANTISED
+
     left: Addend
     right: Addend
     requant: Requant
+    headroom: int = ADD_HEADROOM
 
     @classmethod
     def between(
-        cls, left: Quant, right: Quant, output: Quant, alpha: float = 1, low: int = -128, high: int = 127
-    ) -> Add:
-        """left + alpha * right. The addends' factors are whole numbers below 2^19, so only the last step rounds."""
-        finest = max(left.scale, abs(alpha) * right.scale) / (1 << (ADD_HEADROOM - 1))
+        cls, left: Quant, right: Quant, output: Quant, alpha: float = 1, low: int = LOWEST, high: int = HIGHEST,
+        dtype: np.dtype[Any] = INT8, headroom: int = ADD_HEADROOM,
+    ) -> Add:  # fmt: skip
+        """left + alpha * right. The addends' factors are whole numbers, so only the last step rounds."""
+        finest = max(left.scale, abs(alpha) * right.scale) / (1 << (headroom - 1))
         multiplier = min(math.ceil(math.ldexp(finest / output.scale, 31)), INT32_MAX)
         unit = max(finest, math.ldexp(multiplier, -31) * output.scale)
         first, second = (
-            Addend(quant.zero_point, round(weight * quant.scale / unit) << (31 - ADD_HEADROOM), 0)
+            Addend(quant.zero_point, round(weight * quant.scale / unit) << (31 - headroom), 0)
             for quant, weight in ((left, 1), (right, alpha))
         )
-        return cls(first, second, Requant(wide(multiplier), wide(0), output.zero_point, low, high))
+        return cls(first, second, Requant(wide(multiplier), wide(0), output.zero_point, low, high, dtype), headroom)
+
+    def whole_factor(self, side: Addend) -> int | None:
+        """The integer that this side is multiplied by, if its rescaling never rounds."""
+        factor, rest = divmod(side.multiplier, 1 << (31 - self.headroom - side.shift))
+        return None if rest or side.shift > 0 else factor
 
     def result(self, left: Tensor, right: Tensor) -> TensorType:
-        require_type(left, right)
-        return TensorType(broadcast(left, right), INT8)
+        for x, side in ((left, self.left), (right, self.right)):
+            _require_offset(side.zero_point, x)
+            largest = max(abs(limit - side.zero_point) for limit in limits_of(x.dtype))
+            require(0 <= self.headroom <= 22 and largest << self.headroom <= INT32_MAX, "the headroom is too large")
+        return self.requant.result(broadcast(left, right))
 
     def compute(self, left: Array, right: Array) -> Array:
-        return self.requant.apply(self.left.widen(left) + self.right.widen(right))
+        first, second = (
+            rescale((wide(x) - side.zero_point) << self.headroom, side.multiplier, side.shift)
+            for x, side in ((left, self.left), (right, self.right))
+        )
+        return self.requant.apply(wrap(first + second))
 
 
 @dataclass(frozen=True, eq=False)
 class Mul(Op):
+    takes = QUANTISED
+
     left_zero_point: int
     right_zero_point: int
     requant: Requant
 
     def result(self, left: Tensor, right: Tensor) -> TensorType:
-        require_type(left, right)
-        require_zero_point(self.left_zero_point, self.right_zero_point)
-        return TensorType(broadcast(left, right), INT8)
+        _require_offset(self.left_zero_point, left)
+        _require_offset(self.right_zero_point, right)
+        return self.requant.result(broadcast(left, right))
 
     def compute(self, left: Array, right: Array) -> Array:
         return self.requant.apply((wide(left) - self.left_zero_point) * (wide(right) - self.right_zero_point))
@@ -82,6 +111,8 @@ class Mul(Op):
 @dataclass(frozen=True, eq=False)
 class ReciprocalDiv(Op):
     """The left operand times the right one's tabulated reciprocal. A zero divisor counts as half a step."""
+
+    takes = (INT8,)
 
     left: Quant
     right: Quant
@@ -98,9 +129,8 @@ class ReciprocalDiv(Op):
         return Requant.of(min(factor, 1 << 16) / (1 << DIVIDE_HEADROOM), self.output.zero_point)
 
     def result(self, left: Tensor, right: Tensor) -> TensorType:
-        require_type(left, right)
         require_zero_point(self.left.zero_point, self.right.zero_point, self.output.zero_point)
-        return TensorType(broadcast(left, right), INT8)
+        return TensorType(broadcast(left, right), INT8, self.output)
 
     def compute(self, left: Array, right: Array) -> Array:
         return self.requant.apply((wide(left) - self.left.zero_point) * self.reciprocals[wide(right) + 128])
@@ -110,17 +140,19 @@ class ReciprocalDiv(Op):
 class FloatDiv(Op):
     """ExecuTorch's quantized_div: a float32 division, which IEEE 754 makes the same on every machine."""
 
+    takes = QUANTISED
+
     left_zero_point: int
     right_zero_point: int
     zero_point: int
     factor: float
 
     def result(self, left: Tensor, right: Tensor) -> TensorType:
-        require(left.dtype == right.dtype and left.dtype in (INT8, INT16), "the operands are not both int8 or int16")
-        zero_points = (self.left_zero_point, self.right_zero_point, self.zero_point)
-        require(all(abs(value) <= 1 << 15 for value in zero_points), "a zero point is out of range")
+        require(left.dtype == right.dtype, "the operands are not both int8 or int16")
+        require_zero_point(self.left_zero_point, self.right_zero_point, dtype=INT16)
+        require_zero_point(self.zero_point, dtype=left.dtype)
         require(abs(self.factor) < 1e30, "the scale is out of range")
-        return TensorType(broadcast(left, right), left.dtype)
+        return TensorType(broadcast(left, right), left.dtype, Quant(1, self.zero_point, nominal=True))
 
     def compute(self, left: Array, right: Array) -> Array:
         a, b = (
@@ -137,20 +169,44 @@ class FloatDiv(Op):
 class Table(Op):
     """Any function of one byte. Entry 0 is for the smallest input: -128, or 0 for uint8."""
 
+    takes = (INT8, UINT8)
+
     entries: Array
 
     def result(self, x: Tensor) -> TensorType:
-        require(x.dtype in (INT8, UINT8), f"the operand is {x.dtype}, not int8")
-        require(self.entries.shape == (256,) and self.entries.dtype == INT8, "the table is not 256 int8 values")
-        return TensorType(x.shape, INT8)
+        require(
+            self.entries.shape == (256,) and self.entries.dtype in QUANTISED,
+            "the table is not 256 int8 or int16 values",
+        )
+        return TensorType(x.shape, self.entries.dtype)
 
     def compute(self, x: Array) -> Array:
         return np.asarray(self.entries[wide(x) - np.iinfo(x.dtype).min])
 
 
 @dataclass(frozen=True, eq=False)
+class InterpolatedTable(Op):
+    """Any function of an int16, as 512 straight segments. Entry n is the result for -32768 + 128 n."""
+
+    takes = (INT16,)
+
+    entries: Array
+
+    def result(self, x: Tensor) -> TensorType:
+        require(self.entries.shape == (513,) and self.entries.dtype == INT16, "the table is not 513 int16 values")
+        return TensorType(x.shape, INT16)
+
+    def compute(self, x: Array) -> Array:
+        index, share = np.divmod(wide(x) + (1 << 15), 1 << SEGMENT_BITS)
+        base, rise = wide(self.entries)[index], np.diff(wide(self.entries))[index]
+        return np.asarray(base + ((rise * share + (1 << SEGMENT_BITS - 1)) >> SEGMENT_BITS), INT16)
+
+
+@dataclass(frozen=True, eq=False)
 class Rescale(Op):
     """From one scale to another, to or from int16."""
+
+    takes = QUANTISED
 
     source: Quant
     target: Quant
@@ -161,8 +217,9 @@ class Rescale(Op):
         return split_factor(min(self.source.scale / self.target.scale, (1 << 14) - 1))
 
     def result(self, x: Tensor) -> TensorType:
-        require({x.dtype, self.dtype} <= {INT8, INT16}, "only int8 and int16 can be rescaled")
-        return TensorType(x.shape, self.dtype)
+        require(self.dtype in QUANTISED, f"cannot rescale to {self.dtype}")
+        require_zero_point(self.target.zero_point, dtype=self.dtype)
+        return TensorType(x.shape, self.dtype, self.target)
 
     def compute(self, x: Array) -> Array:
         limits = np.iinfo(self.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.ir.ops.base import Op, require_type
+from toolgen.ir.ops.base import Op, require_zero_point
 from toolgen.ir.ops.convolution import convolve, convolved_shape
 from toolgen.ir.tensor import FLOAT32, INT8, INT16, UINT8, Array, Quant, Tensor, TensorType, require
 from toolgen.ir.window import Window
@@ -15,13 +15,16 @@ from toolgen.ir.window import Window
 
 @dataclass(frozen=True, eq=False)
 class Quantize(Op):
+    takes = (FLOAT32,)
+    converts_only = True
+
     quant: Quant
     dtype: np.dtype[Any] = INT8
 
     def result(self, x: Tensor) -> TensorType:
-        require_type(x, dtype=FLOAT32)
         require(self.dtype in (INT8, INT16), f"cannot quantise to {self.dtype}")
-        return TensorType(x.shape, self.dtype)
+        require_zero_point(self.quant.zero_point, dtype=self.dtype)
+        return TensorType(x.shape, self.dtype, self.quant)
 
     def compute(self, x: Array) -> Array:
         return self.quant.quantize(x, self.dtype)
@@ -29,10 +32,12 @@ class Quantize(Op):
 
 @dataclass(frozen=True, eq=False)
 class Dequantize(Op):
+    takes = (INT8, UINT8, INT16)
+    converts_only = True
+
     quant: Quant
 
     def result(self, x: Tensor) -> TensorType:
-        require(x.dtype in (INT8, UINT8, INT16), f"cannot dequantise {x.dtype}")
         return TensorType(x.shape, FLOAT32)
 
     def compute(self, x: Array) -> Array:
@@ -43,12 +48,13 @@ class Dequantize(Op):
 class FloatConv(Op):
     """Laid out as Conv."""
 
+    takes = (FLOAT32,)
+
     weights: Array
     bias: Array
     window: Window
 
     def result(self, x: Tensor) -> TensorType:
-        require_type(x, dtype=FLOAT32)
         require(self.weights.dtype == self.bias.dtype == FLOAT32, "the weights are not float32")
         require(self.bias.shape == self.weights.shape[:1], "the bias does not fit")
         return TensorType(convolved_shape(x, self.weights, self.window), FLOAT32)
@@ -63,8 +69,9 @@ class FloatConv(Op):
 class FloatMatMul(Op):
     """[B, M, K] by [B, K, N] gives [B, M, N]."""
 
+    takes = (FLOAT32,)
+
     def result(self, left: Tensor, right: Tensor) -> TensorType:
-        require_type(left, right, dtype=FLOAT32)
         require(len(left.shape) == len(right.shape) == 3 and left.shape[::2] == right.shape[:2], f"{left} by {right}")
         return TensorType((*left.shape[:2], right.shape[2]), FLOAT32)
 
@@ -78,8 +85,10 @@ class FloatMatMul(Op):
 class FloatSoftmax(Op):
     """Over the last axis."""
 
+    takes = (FLOAT32,)
+
     def result(self, x: Tensor) -> TensorType:
-        require(x.dtype == FLOAT32 and x.shape, f"the operand is {x}")
+        require(x.shape, "softmax needs an axis")
         return x.type
 
     def compute(self, x: Array) -> Array:
@@ -92,13 +101,14 @@ class FloatSoftmax(Op):
 class FloatNorm(Op):
     """LayerNorm over the last axis, or RMSNorm when not `centred`."""
 
+    takes = (FLOAT32,)
+
     gamma: Array
     beta: Array
     epsilon: float
     centred: bool
 
     def result(self, x: Tensor) -> TensorType:
-        require_type(x, dtype=FLOAT32)
         require(self.gamma.dtype == self.beta.dtype == FLOAT32, "the parameters are not float32")
         require(self.gamma.shape == self.beta.shape == x.shape[-1:], f"the parameters do not fit {x}")
         return x.type

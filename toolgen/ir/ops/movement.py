@@ -73,17 +73,18 @@ class Expand(Rearrangement):
 
 @dataclass(frozen=True, eq=False)
 class Copy(Rearrangement):
-    """A chain of rearrangements as one walk over the input. Only the planner makes these."""
+    """A chain of rearrangements as one strided view of the input. Only the planner makes these."""
 
-    walk: StridedView
+    view: StridedView
     shape: Shape
     forced: bool = False  # made even where a view would do
 
     def result(self, x: Tensor) -> TensorType:
+        require(self.view.lies_within(x.size) and self.view.size == math.prod(self.shape), f"the view does not fit {x}")
         return TensorType(self.shape, x.dtype)
 
     def compute(self, x: Array) -> Array:
-        return x.ravel()[self.walk.indices].reshape(self.shape)
+        return x.ravel()[self.view.indices].reshape(self.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from toolgen.ir.fixed_point import INT32_MAX, high_product, shift_right, wide, wrap
-from toolgen.ir.ops.base import Op, require_type, require_zero_point
+from toolgen.ir.ops.base import Op, require_zero_point
 from toolgen.ir.tensor import INT8, INT32, Array, Quant, Tensor, TensorType, require
 
 SUM_HEADROOM = 12
@@ -45,6 +45,8 @@ def _reciprocal(x: Array) -> Array:
 class Softmax(Op):
     """CMSIS-NN's softmax. The result has scale 2^-bits and zero point -128; more than 8 bits suit long rows."""
 
+    takes = (INT8,)
+
     multiplier: int
     shift: int
     diff_min: int
@@ -71,11 +73,10 @@ class Softmax(Op):
         return np.where(differences >= self.diff_min, values, 0).astype(INT32)
 
     def result(self, x: Tensor) -> TensorType:
-        require_type(x)
         require(0 <= self.multiplier <= INT32_MAX and 0 <= self.shift <= 31, "the input factor is out of range")
         require(-(1 << 31) <= max(self.diff_min, -255) << self.shift <= 0, "diff_min does not fit the shift")
         require(x.shape and 8 <= self.bits <= 20, "softmax needs an axis, and 8 to 20 bits")
-        return TensorType(x.shape, INT8)
+        return TensorType(x.shape, INT8, self.output)
 
     def compute(self, x: Array) -> Array:
         exponentials = wide(self.exponentials)[x.max(-1, keepdims=True) - wide(x)]
@@ -103,6 +104,8 @@ INVERSE_ROOTS = [round(128 / math.sqrt((index + 0.5) / 32)) for index in range(8
 class Norm(Op):
     """LayerNorm, or RMSNorm when not `centred`. The integers derive from the float32 parameters."""
 
+    takes = (INT8,)
+
     gamma: Array
     beta: Array
     epsilon: float
@@ -129,12 +132,11 @@ class Norm(Op):
         return np.asarray(np.clip(np.rint(offsets), -(1 << 29), 1 << 29), INT32)
 
     def result(self, x: Tensor) -> TensorType:
-        require_type(x)
         require_zero_point(self.input.zero_point, self.output.zero_point)
         require(self.gamma.shape == self.beta.shape == x.shape[-1:], f"the parameters do not fit {x}")
         require(np.isfinite([self.gamma, self.beta]).all() and 0 <= self.epsilon < 1e30, "a parameter is not finite")
         require(self.gamma.size <= MAX_NORM_LENGTH, f"a row has more than {MAX_NORM_LENGTH} elements")
-        return TensorType(x.shape, INT8)
+        return TensorType(x.shape, INT8, self.output)
 
     def compute(self, x: Array) -> Array:
         values = wide(x) - (0 if self.centred else self.input.zero_point)

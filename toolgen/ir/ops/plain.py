@@ -90,9 +90,8 @@ class Reduce(Op):
         if self.function in ("sum", "prod", "cumsum", "mean"):
             require(x.dtype == FLOAT32 or (x.dtype == INT64 and self.function != "mean"), f"the operand is {x.dtype}")
         dtype = {"any": BOOL, "argmax": INT64, "argmin": INT64}.get(self.function, x.dtype)
-        return TensorType(
-            x.shape if self.function == "cumsum" else (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]), dtype
-        )
+        shape = x.shape if self.function == "cumsum" else (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :])
+        return TensorType(shape, dtype, x.quant if self.function in ("amax", "amin") else None)
 
     def compute(self, x: Array) -> Array:
         with np.errstate(all="ignore"):

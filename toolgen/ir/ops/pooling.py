@@ -1,15 +1,17 @@
-"""Pools and resizing, on [N, H, W, C] of int8 or float32. The scale does not change."""
+"""Pools and resizing, on [N, H, W, C] of int8, int16 or float32. The scale does not change."""
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from toolgen.ir.fixed_point import wide
+from toolgen.ir.fixed_point import HIGHEST, LOWEST, wide
 from toolgen.ir.ops.base import Op
-from toolgen.ir.tensor import FLOAT32, INT8, Array, Tensor, TensorType, require
+from toolgen.ir.tensor import FLOAT32, QUANTISED, Array, Tensor, TensorType, limits_of, require
 from toolgen.ir.window import Pair, Window
 
 BLEND_BITS = 11
@@ -19,26 +21,33 @@ BLEND_BITS = 11
 class Pool(Op):
     """Padding takes no part. To count it, put a Pad in front."""
 
+    takes = (*QUANTISED, FLOAT32)
+
     window: Window
-    low: int = -128
-    high: int = 127
+    low: int = LOWEST  # a clamp on integer results
+    high: int = HIGHEST
+
+    def bounds(self, dtype: np.dtype[Any]) -> tuple[int, int]:
+        """The clamp, within an integer type's range."""
+        lowest, highest = limits_of(dtype)
+        return max(self.low, lowest), min(self.high, highest)
 
     def result(self, x: Tensor) -> TensorType:
         window = self.window
-        require(x.dtype in (INT8, FLOAT32), f"the operand is {x.dtype}")
-        require(-128 <= self.low <= self.high <= 127, "the range does not fit int8")
+        require(x.dtype == FLOAT32 or operator.le(*self.bounds(x.dtype)), f"the range does not fit {x.dtype}")
         require(window.dilation == (1, 1), "a pool cannot be dilated")
         size = window.output_size(x.shape)
         for axis in (0, 1):
             last = (size[axis] - 1) * window.stride[axis] - window.before[axis]
             require(window.before[axis] < window.kernel[axis] and last < x.shape[1 + axis], "a window is all padding")
-        return TensorType((x.shape[0], *size, x.shape[3]), x.dtype)
+        return TensorType((x.shape[0], *size, x.shape[3]), x.dtype, x.quant)
 
 
 class MaxPool(Pool):
     def compute(self, x: Array) -> Array:
-        largest = reduce(np.maximum, (under for *_, under in self.window.taps(x, -128 if x.dtype == INT8 else -np.inf)))
-        return np.asarray(np.clip(largest, self.low, self.high) if x.dtype == INT8 else largest)
+        lowest = -np.inf if x.dtype == FLOAT32 else limits_of(x.dtype)[0]
+        largest = reduce(np.maximum, (under for *_, under in self.window.taps(x, lowest)))
+        return np.asarray(largest if x.dtype == FLOAT32 else np.clip(largest, *self.bounds(x.dtype)))
 
 
 class AvgPool(Pool):
@@ -51,12 +60,15 @@ class AvgPool(Pool):
         )
         if x.dtype == FLOAT32:
             return np.asarray(total / count, FLOAT32)
-        return np.asarray(np.clip(np.sign(total) * ((np.abs(total) + count // 2) // count), self.low, self.high), INT8)
+        average = np.sign(total) * ((np.abs(total) + count // 2) // count)
+        return np.asarray(np.clip(average, *self.bounds(x.dtype)), x.dtype)
 
 
 @dataclass(frozen=True, eq=False)
 class Bilinear(Op):
     """PyTorch's bilinear resizing. `factors` are the scale factors, where the size was derived from them."""
+
+    takes = (*QUANTISED, FLOAT32)
 
     size: Pair
     align_corners: bool
@@ -74,8 +86,9 @@ class Bilinear(Op):
         return wide([first, np.minimum(first + 1, extent - 1), np.rint((source - first) * (1 << BLEND_BITS))]).T
 
     def result(self, x: Tensor) -> TensorType:
-        require(len(x.shape) == 4 and x.dtype in (INT8, FLOAT32), f"{x} cannot be resized")
-        return TensorType((x.shape[0], *self.size, x.shape[3]), x.dtype)
+        require(len(x.shape) == 4, f"{x} cannot be resized")
+        require(all(1e-9 < factor < 1e9 for factor in self.factors or ()), "a scale factor is out of range")
+        return TensorType((x.shape[0], *self.size, x.shape[3]), x.dtype, x.quant)
 
     def compute(self, x: Array) -> Array:
         blended = x.astype(np.float64)
@@ -83,4 +96,4 @@ class Bilinear(Op):
             first, second, share = self.blends(axis - 1, x.shape[axis]).T
             share = share.reshape(-1, *[1] * (3 - axis)) / (1 << BLEND_BITS)
             blended = blended.take(first, axis) * (1 - share) + blended.take(second, axis) * share
-        return np.asarray(np.floor(blended + 0.5) if x.dtype == INT8 else blended, x.dtype)
+        return np.asarray(blended if x.dtype == FLOAT32 else np.floor(blended + 0.5), x.dtype)

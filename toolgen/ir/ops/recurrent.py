@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from toolgen.ir.fixed_point import INT32_MAX, Requant, rescale, wide, wrap
-from toolgen.ir.ops.base import Op, require_type, require_zero_point
-from toolgen.ir.tensor import INT8, INT16, INT32, Array, Tensor, TensorType, require
+from toolgen.ir.ops.base import Op, require_type
+from toolgen.ir.tensor import INT8, INT16, INT32, QUANTISED, Array, Quant, Tensor, TensorType, require
 
 GATE_BITS = 12  # fraction bits of a gate before its activation
 GATE_LIMIT = 1 << 28
@@ -68,9 +68,11 @@ class Projection:
 class Recurrent(Op):
     """From x [T, B, in] and state [B, hidden] (h, and c for an LSTM) to y [T, B, hidden] and the final state.
 
-    x and y are int8. h and c are int16 with zero point 0 and scales 2^-hidden_bits and 2^-cell_bits.
+    x and y are int8 or int16. h and c are int16 with zero point 0 and scales 2^-hidden_bits and 2^-cell_bits.
     The gates are in PyTorch's order.
     """
+
+    takes = QUANTISED
 
     cell: str
     from_input: Projection
@@ -86,9 +88,8 @@ class Recurrent(Op):
 
     def result(self, x: Tensor, *state: Tensor) -> list[TensorType]:
         require(self.cell in GATES and len(state) == GATES[self.cell] - 2, "the state does not fit the cell")
-        require_type(x)
         require_type(*state, dtype=INT16)
-        require_zero_point(self.requant.zero_point)
+        require(self.requant.uniform, "a recurrent layer has one multiplier")
         require(1 <= self.hidden_bits <= 15 and 0 <= self.cell_bits <= 15, "the state's scale is out of range")
         rows, hidden = self.from_hidden.weights.shape
         require(
@@ -96,11 +97,17 @@ class Recurrent(Op):
         )
         require(rows == GATES[self.cell] * hidden, "the weights do not fit the cell")
         require(all(part.shape == (x.shape[1], hidden) for part in state), f"the state does not fit {x}")
-        return [TensorType((*x.shape[:2], hidden), INT8), *(part.type for part in state)]
+        return [
+            self.requant.result((*x.shape[:2], hidden)),
+            *(
+                TensorType(part.shape, INT16, Quant(2.0**-bits, 0))
+                for part, bits in zip(state, (self.hidden_bits, self.cell_bits), strict=False)
+            ),
+        ]
 
     def compute(self, x: Array, *initial: Array) -> list[Array]:
         state, step = [wide(part) for part in initial], self._lstm if self.cell == "lstm" else self._gru
-        outputs = np.empty((*x.shape[:2], state[0].shape[1]), INT8)
+        outputs = np.empty((*x.shape[:2], state[0].shape[1]), self.requant.dtype)
         for time in range(len(x))[:: -1 if self.reverse else 1]:
             state = step(self.from_input.apply(x[time]), self.from_hidden.apply(state[0]), state[-1])
             outputs[time] = self.requant.apply(state[0])

@@ -47,7 +47,7 @@ def quantize(
     reader: GraphReader, x: Spec, scale: float, zero_point: int, low: int, high: int, _: int, out: Spec
 ) -> None:
     y = reader.add(ops.Quantize(Quant(scale, zero_point), out.dtype), reader.stored(x))
-    y.quant, limits = Quant(scale, zero_point), np.iinfo(out.dtype)
+    limits = np.iinfo(out.dtype)
     for function, bound, needed in (("maximum", low, low > limits.min), ("minimum", high, high < limits.max)):
         if needed:
             y = reader.add(ops.Function(function), y, Tensor.constant(np.array(bound, out.dtype)))
@@ -125,14 +125,14 @@ def linear(
         biases = wrap(biases - input_offset * (wide(weights) + filter_offset).sum(axis=1)).astype(INT32)
     requant = Requant(wide(multipliers[:1]), wide(shifts[:1]), output_offset, low, high)
     op = ops.Linear(weights, biases, -input_offset, requant, -filter_offset)
-    reader.put(out, reader.add(op, reader.stored(x, x.sizes)))
+    reader.store(out, reader.add(op, reader.load(x)))
 
 
 def _elementwise(reader: GraphReader, op: ops.Op, left: Spec, right: Spec, out: Spec) -> None:
     """An operand either has the output's size, or is one value a channel, repeated along memory."""
     shape = out.stored_shape
     if left.sizes != right.sizes:
-        require(len(out.sizes) == 4, "only pictures broadcast")
+        require(len(out.sizes) == 4, "only tensors of rank 4 broadcast")
         shape = tuple(out.sizes[axis] for axis in NHWC)
     operands = (reader.stored(x, shape if x.nbytes == out.nbytes else shape[-1:]) for x in (left, right))
     reader.put(out, reader.add(op, *operands))
@@ -170,7 +170,7 @@ def batch_matmul(
     _: Spec, out: Spec,
 ) -> None:
     op = ops.MatMul(-a_offset, -b_offset, Requant(wide(multiplier), wide(shift), zero_point))
-    reader.put(out, reader.add(op, reader.stored(a, a.sizes), reader.stored(b, b.sizes)))
+    reader.store(out, reader.add(op, reader.load(a), reader.load(b)))
 
 
 @reads(*_names("quantized_avg_pool2d"))
@@ -205,7 +205,7 @@ def softmax(
     diff_min: int, out: Spec,
 ) -> None:
     require(axis_of(dim, x) == len(x.sizes) - 1, "it is not over the last axis")
-    reader.put(out, reader.add(ops.Softmax(multiplier, shift, diff_min), reader.stored(x, x.sizes)))
+    reader.store(out, reader.add(ops.Softmax(multiplier, shift, diff_min), reader.load(x)))
 # fmt: on
 
 
@@ -217,7 +217,7 @@ def table(reader: GraphReader, x: Spec, entries: Spec, out: Spec) -> None:
 @reads("cortex_m::minimum.out", "cortex_m::maximum.out")
 def extreme(reader: GraphReader, a: Spec, b: Spec, out: Spec) -> None:
     op = ops.Function("minimum" if "minimum" in reader.call.operator else "maximum")
-    reader.put(out, reader.add(op, reader.stored(a, a.sizes), reader.stored(b, b.sizes)))
+    reader.store(out, reader.add(op, *(reader.load(x, out.dim_order) for x in (a, b))), out.dim_order)
 
 
 @reads("cortex_m::transpose.out")

@@ -20,7 +20,7 @@ def _key(value: Spec) -> Hashable:
     return value.address or value
 
 
-def _stored_array(value: Spec) -> Array:
+def stored_array(value: Spec) -> Array:
     data = bytes(value.nbytes) if value.data is None else value.data
     return np.frombuffer(data, value.dtype).reshape(value.stored_shape)
 
@@ -45,7 +45,7 @@ class GraphReader:
     def _declare_state(self, value: Spec) -> None:
         if _key(value) not in self._contents:
             tensor = self._contents[_key(value)] = Tensor(value.stored_shape, value.dtype)
-            self._states[_key(value)] = State(tensor, _stored_array(value), tensor)
+            self._states[_key(value)] = State(tensor, stored_array(value), tensor)
 
     def finish(self, program: Program) -> Graph:
         self.graph.outputs = [Port(self.stored(value), value.dim_order) for value in program.outputs]
@@ -68,7 +68,7 @@ class GraphReader:
         """The value's bytes as they lie, under the given shape."""
         if _key(value) not in self._contents:
             require(value.data is not None, "a tensor is read before it is written")
-            self._contents[_key(value)] = Tensor.constant(_stored_array(value))
+            self._contents[_key(value)] = Tensor.constant(stored_array(value))
         tensor = self._contents[_key(value)]
         require(tensor.dtype == value.dtype, "a tensor is read as another type than it was written")
         return self.reshape(tensor, value.stored_shape if shape is None else shape)
@@ -86,7 +86,7 @@ class GraphReader:
         """A weight, in PyTorch's axis order."""
         require(value.data is not None and not value.address, "a weight is not a constant")
         require(value.dtype == dtype and value.nbytes, f"a weight is {value.dtype}{list(value.sizes)}, not {dtype}")
-        return _stored_array(value).transpose(tuple(np.argsort(value.dim_order)))
+        return stored_array(value).transpose(tuple(np.argsort(value.dim_order)))
 
     def bias(self, value: Spec | None, count: int, dtype: np.dtype[Any]) -> Array:
         return self.constant(value, dtype).ravel() if value else np.zeros(count, dtype)
@@ -95,7 +95,7 @@ class GraphReader:
         """Write bytes as they lie."""
         fits = tensor.dtype == value.dtype and tensor.size == math.prod(value.sizes)
         require(fits, f"the result is {tensor}, but the file says {value.dtype}{list(value.sizes)}")
-        tensor.quant = tensor.quant or self.call.quant
+        tensor.note_scale(self.call.quant)
         self._contents[_key(value)] = tensor
 
     def store(self, value: Spec, tensor: Tensor, order: Order | None = None) -> None:
@@ -105,7 +105,7 @@ class GraphReader:
         shape = [value.sizes[axis] for axis in order]
         same = [extent for extent in shape if extent != 1] == [extent for extent in tensor.shape if extent != 1]
         require(same, f"the result is {tensor}, but the file says {shape}")
-        tensor.quant = tensor.quant or self.call.quant
+        tensor.note_scale(self.call.quant)
         self.put(value, self.transpose(self.reshape(tensor, shape), [order.index(axis) for axis in value.dim_order]))
 
 

@@ -74,7 +74,6 @@ def max_pool(
 def bilinear(
     reader: GraphReader, x: Spec, _size: Ints | None, align_corners: bool, factors: list[float] | None, out: Spec
 ) -> None:
-    require(all(1e-9 < factor < 1e9 for factor in factors or []), "a scale factor is out of range")
     op = ops.Bilinear(pair(out.sizes[2:]), align_corners, (factors[0], factors[1]) if factors else None)
     _nhwc_layer(reader, op, x, out)
 

@@ -3,25 +3,47 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from toolgen.ir import Array, Graph, Node, Quant, Tensor, ops
 from toolgen.ir.ops.normalisation import MAX_NORM_LENGTH
-from toolgen.ir.rewrite import Rewriter, fold_constants, rewrite
+from toolgen.ir.rewrite import Rewriter, Rule, fold_constants, rewrite
 from toolgen.ir.tensor import INT8, UINT8
+from toolgen.pte.reader.ports import absorb_conversions
 
 MAX_TABLE_STEPS = 64
 
 
-def lift(graph: Graph) -> Graph:
+def lift_all(graph: Graph) -> Graph:
+    """For stock files and format version 1, where whatever can run in integers should."""
     graph = rewrite(graph, _fold_but_keep_integers, _dequantize_late, _find_rms_norm)
     return rewrite(rewrite(graph, _quantize_early), fold_constants)
+
+
+def lift_stand_ins(graph: Graph) -> Graph:
+    """Undo exactly what our writer restated, and nothing else."""
+
+    def only_stand_ins(rule: Rule) -> Rule:
+        return lambda rewriter, node: rule(rewriter, node) if node.origin.stand_in else None
+
+    graph = absorb_conversions(graph, lambda node: node.origin.stand_in)
+    graph = rewrite(graph, *map(only_stand_ins, (_fold_views, _dequantize_late, _find_rms_norm)))
+    graph = rewrite(graph, only_stand_ins(partial(_quantize_early, exact=True)))
+    for node in graph.nodes:
+        node.origin = replace(node.origin, stand_in=False)
+    return graph
 
 
 def _fold_but_keep_integers(rewriter: Rewriter, node: Node) -> Tensor | None:
     """A quantised constant may be an operand of the layer that is to be lifted."""
     return None if isinstance(node.op, ops.Dequantize) else fold_constants(rewriter, node)
+
+
+def _fold_views(rewriter: Rewriter, node: Node) -> Tensor | None:
+    return fold_constants(rewriter, node) if isinstance(node.op, ops.Reshape) else None
 
 
 def _dequantize_late(rewriter: Rewriter, node: Node) -> Tensor | None:
@@ -54,18 +76,24 @@ def _find_rms_norm(rewriter: Rewriter, node: Node) -> Tensor | None:
     return rewriter.add(ops.FloatNorm(gamma.data.ravel(), beta.data.ravel(), epsilon.data.item(), centred=False), x)
 
 
-def _quantize_early(rewriter: Rewriter, node: Node) -> Tensor | None:
+def _quantize_early(rewriter: Rewriter, node: Node, exact: bool = False) -> Tensor | None:
+    """With `exact`, the operator that was written is restored even where a table would serve."""
     if not isinstance(op := node.op, ops.Quantize):
         return None
     x, moves = node.inputs[0], list[ops.Op]()
     while (found := rewriter.made_by(x, ops.Rearrangement)) and rewriter.used_once(x):
         x = found[1].inputs[0]
         moves.append(found[0])
-    y = _as_table(rewriter, x, op) or _as_integer_layer(rewriter, x, op) or rewriter.add(op, x)
-    y.quant = y.quant or op.quant
+    ways = (_as_integer_layer, _as_table) if exact else (_as_table, _as_integer_layer)
+    y = next(filter(None, (way(rewriter, x, op) for way in ways)), None) or rewriter.add(op, x)
+    y.note_scale(op.quant)
     for move in reversed(moves):
         y = rewriter.add(move, y)
     return y
+
+
+def _stays_float(node: Node) -> bool:
+    return node.origin.keep_float and not node.origin.stand_in
 
 
 def _as_table(rewriter: Rewriter, x: Tensor, quantize: ops.Quantize) -> Tensor | None:
@@ -83,7 +111,7 @@ def _as_table(rewriter: Rewriter, x: Tensor, quantize: ops.Quantize) -> Tensor |
             sources.append(tensor)
             values[tensor] = (np.arange(256) + np.iinfo(tensor.dtype).min).astype(tensor.dtype)
         elif node and depth and isinstance(node.op, ops.Function | ops.Cast | ops.Dequantize):
-            if node.origin.keep_float and not isinstance(node.op, ops.Dequantize):
+            if _stays_float(node) and not isinstance(node.op, ops.Dequantize):
                 raise LookupError
             values[tensor] = node.op.compute(*(tabulate(operand, depth - 1) for operand in node.inputs))
         else:
@@ -107,7 +135,7 @@ def _as_integer_layer(rewriter: Rewriter, x: Tensor, quantize: ops.Quantize) -> 
             return source
         return rewriter.add(ops.Rescale(found[0].quant, quantize.quant, quantize.dtype), source)
     node = rewriter.producers.get(x)
-    if node is None or node.origin.keep_float or quantize.dtype != INT8:
+    if node is None or _stays_float(node) or quantize.dtype != INT8:
         return None
     conversions = [found for operand in node.inputs if (found := rewriter.made_by(operand, ops.Dequantize))]
     sources = [conversion.inputs[0] for _, conversion in conversions]

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from toolgen.ir import Graph, Node, Port, Tensor, ops
 from toolgen.ir.rewrite import Rewriter, rewrite
+from toolgen.pte.program import PortNotes
 
 
-def absorb_conversions(graph: Graph) -> Graph:
+def absorb_conversions(graph: Graph, is_edge: Callable[[Node], bool] = lambda node: True) -> Graph:
+    """`is_edge` says which conversions may be absorbed."""
     users, producers = graph.users(), graph.producers()
     absorbed: dict[Tensor, Tensor] = {}
 
     def quantised(port: Port) -> Port:
         readers = users[port.tensor]
         kinds = {(user.op.quant, user.op.dtype) for user in readers if user and isinstance(user.op, ops.Quantize)}
-        if len(kinds) != 1 or not all(user and isinstance(user.op, ops.Quantize) for user in readers):
+        if len(kinds) != 1 or not all(user and isinstance(user.op, ops.Quantize) and is_edge(user) for user in readers):
             return port
         quant, dtype = kinds.pop()
         absorbed[port.tensor] = Tensor(port.tensor.shape, dtype, quant)
@@ -23,7 +26,7 @@ def absorb_conversions(graph: Graph) -> Graph:
 
     def undequantised(port: Port) -> Port:
         node = producers.get(port.tensor)
-        if node and isinstance(node.op, ops.Dequantize):
+        if node and isinstance(node.op, ops.Dequantize) and is_edge(node):
             return replace(port, tensor=node.inputs[0], quant=node.op.quant)
         return port
 
@@ -32,6 +35,12 @@ def absorb_conversions(graph: Graph) -> Graph:
 
     inputs, outputs = list(map(quantised, graph.inputs)), list(map(undequantised, graph.outputs))
     return rewrite(replace(graph, inputs=inputs, outputs=outputs), skip_quantize)
+
+
+def note_ports(graph: Graph, notes: Sequence[PortNotes]) -> None:
+    for port, noted in zip((*graph.inputs, *graph.outputs), notes, strict=False):
+        port.stated, port.limit = noted.stated, noted.limit
+        port.tensor.note_scale(noted.stated)
 
 
 def bound_indices(graph: Graph) -> None:

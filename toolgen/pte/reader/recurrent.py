@@ -1,4 +1,4 @@
-"""Our own operators, for what nothing stock can express."""
+"""LSTM and GRU as format version 1 wrote them. Later versions use the generic form."""
 
 from __future__ import annotations
 

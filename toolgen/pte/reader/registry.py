@@ -8,8 +8,10 @@ from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from toolgen.ir import GraphError
-from toolgen.pte.program import Call, Refusal
-from toolgen.pte.reader.graph_reader import GraphReader
+from toolgen.ir.tensor import require
+from toolgen.pte import generic
+from toolgen.pte.program import Call, Refusal, Spec
+from toolgen.pte.reader.graph_reader import GraphReader, stored_array
 
 Reader = TypeVar("Reader", bound=Callable[..., None])
 READERS: dict[str, list[Callable[..., None]]] = {}  # several where releases differ in the arguments
@@ -37,12 +39,31 @@ def _fits(value: object, hint: Any) -> bool:
     return isinstance(value, int | float if hint is float else hint)
 
 
+def is_known(operator: str) -> bool:
+    return operator in READERS or generic.class_of(operator) is not None
+
+
+def _read_generic(
+    reader: GraphReader, inputs: list[Spec], fields: str, arrays: list[Spec], outputs: list[Spec]
+) -> None:
+    kind = generic.class_of(reader.call.operator)
+    assert kind
+    require(inputs and all(array.data is not None for array in arrays), "its operands or parameters are missing")
+    op = generic.rebuild(kind, fields, [stored_array(array) for array in arrays])
+    try:
+        reader.add(op, *map(reader.load, inputs))
+    except TypeError:
+        raise GraphError("it has the wrong number of operands") from None
+    for spec, tensor in zip(outputs, reader.graph.nodes[-1].outputs, strict=True):
+        reader.store(spec, tensor)
+
+
 def read_call(reader: GraphReader, call: Call) -> None:
     is_primitive = call.operator.startswith("executorch_prim::")
     arguments = call.arguments if is_primitive else call.arguments[:-1]  # the return value only repeats the outputs
     reader.call = call
     try:
-        for function in READERS[call.operator]:
+        for function in READERS.get(call.operator, [_read_generic]):
             signature = _signature(function)
             if len(arguments) == len(signature) and all(map(_fits, arguments, signature)):
                 return function(reader, *arguments)

@@ -1,16 +1,20 @@
-"""From a Graph to a Program that the stock runtime can run, if it holds no recurrent layer."""
+"""From a Graph to a Program: stock operators where they mean the same, and the generic form elsewhere."""
 
 from __future__ import annotations
 
-from toolgen.ir import Graph
+from dataclasses import replace
+
+from toolgen.ir import Graph, verify
 from toolgen.pte.program import Program
-from toolgen.pte.writer import aten, cortex_m, recurrent  # noqa: F401  they register with `write`
+from toolgen.pte.writer import aten, cortex_m  # noqa: F401  they register with `write`
 from toolgen.pte.writer.emitter import Emitter, write
 from toolgen.pte.writer.legalise import legalise
+from toolgen.pte.writer.stock import Generic, has_stock_form
 
 
 def to_program(graph: Graph) -> Program:
-    graph = legalise(graph)
+    nodes = [node if has_stock_form(node) else replace(node, op=Generic(node.op)) for node in graph.nodes]
+    graph = verify(legalise(replace(graph, nodes=nodes)), "legalise")
     emitter = Emitter(graph)
     for node in graph.nodes:
         emitter.node = node

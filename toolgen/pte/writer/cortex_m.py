@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from toolgen.ir import Requant, Tensor, ops
-from toolgen.ir.tensor import FLOAT32, INT32
+from toolgen.ir.fixed_point import wide, wrap
+from toolgen.ir.tensor import FLOAT32, INT8, INT32
 from toolgen.pte.program import TYPE_CODES
 from toolgen.pte.writer.aten import float_pool
 from toolgen.pte.writer.emitter import Emitter, write
@@ -70,7 +71,7 @@ def transposed_conv(op: ops.TransposedConv, emit: Emitter, x: Tensor, y: Tensor)
 def linear(op: ops.Linear, emit: Emitter, x: Tensor, y: Tensor) -> None:
     """Helium builds of CMSIS-NN read only the kernel sums, and the others only the bias, so both are written."""
     requant, (multiplier, shift) = op.requant, op.requant.factor
-    sums = op.folded_bias + np.array(op.input_zero_point * op.weight_zero_point * op.weights.shape[1], INT32)
+    sums = wrap(wide(op.folded_bias) + op.input_zero_point * op.weight_zero_point * op.weights.shape[1]).astype(INT32)
     constants = map(emit.constant, (op.weights, op.bias, sums[None]))
     offsets = -op.input_zero_point, -op.weight_zero_point, requant.zero_point
     emit.call(
@@ -106,9 +107,12 @@ def pool(op: ops.AvgPool | ops.MaxPool, emit: Emitter, x: Tensor, y: Tensor) -> 
         return float_pool(op, emit, x, y)
     geometry, zero_point = (op.window.kernel, op.window.stride, op.window.before), x.quant.zero_point if x.quant else 0
     if isinstance(op, ops.MaxPool):
-        rest: tuple[object, ...] = (1, 1), False, zero_point, zero_point, op.low, op.high
+        rest: tuple[object, ...] = (1, 1), False, zero_point, zero_point, *op.bounds(INT8)
     else:
-        rest = *_per_tensor(Requant.of(x.quant.scale if x.quant else 1, zero_point)), emit.scratch(0)
+        rest = (
+            *_per_tensor(Requant.of(x.quant.scale if x.quant else 1, min(max(zero_point, -128), 127))),
+            emit.scratch(0),
+        )
     emit.call(f"cortex_m::quantized_{op.name}2d.out", emit.nhwc(x), *geometry, *rest, emit.nhwc(y))
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.ir import Array, Graph, Node, Port, Tensor, ops
+from toolgen.ir import Array, Graph, Node, Origin, Port, Tensor, ops
 from toolgen.ir.tensor import UINT8
-from toolgen.pte.program import NHWC, Call, Program, Spec
+from toolgen.pte.program import NHWC, Call, PortNotes, Program, Spec
 
 ALIGNMENT = 16
 MEMORY_ID = 1
@@ -19,7 +19,7 @@ MEMORY_ID = 1
 @singledispatch
 def write(op: ops.Op, emit: Emitter, *tensors: Tensor) -> None:
     """Emit the calls for one node; `tensors` are its inputs, then its outputs."""
-    raise NotImplementedError(f"{op.name} has no form in a .pte")
+    raise AssertionError(f"has_stock_form accepts {op.name}, but nothing writes it")
 
 
 class Emitter:
@@ -56,7 +56,7 @@ class Emitter:
         return next((self._orders[tensor] for tensor in tensors if tensor in self._orders), None)
 
     def constant(self, data: Array) -> Spec:
-        return self.view(Tensor.constant(data))
+        return Spec(data.dtype, data.shape, tuple(range(data.ndim)), data=data.tobytes())
 
     def scratch(self, size: int) -> Spec:
         value = Spec(UINT8, (size,), (0,))
@@ -75,9 +75,10 @@ class Emitter:
         for state in graph.states:
             destination = self.view(state.tensor)
             destination.data = np.asarray(state.initial, state.tensor.dtype).tobytes()
-            call = Call("aten::copy_", [destination, self.view(state.update), False, destination], self.node.origin)
+            call = Call("aten::copy_", [destination, self.view(state.update), False, destination], Origin("state"))
             program.calls.append(call)
         program.inputs, program.outputs = list(map(self._port, graph.inputs)), list(map(self._port, graph.outputs))
+        program.ports = [PortNotes(port.stated, port.limit) for port in (*graph.inputs, *graph.outputs)]
         self._allocate()
         return program
 

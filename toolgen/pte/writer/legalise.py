@@ -6,18 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from toolgen.ir import Graph, Node, Origin, Port, Quant, Tensor, Window, ops
-from toolgen.ir.decompose import crop, pad_first, transposed_as_conv, turn_line
+from toolgen.ir import Graph, Node, Origin, Quant, Tensor, Window, ops
+from toolgen.ir.decompose import crop, pad_first, swap_line, transposed_as_conv
 from toolgen.ir.rewrite import Rewriter, rewrite
 from toolgen.ir.tensor import FLOAT32, INT8, INT64, UINT8
-
-RAW = Quant(1, 0)
-MAX_STOCK_SOFTMAX = 511  # CMSIS-NN's result for a longer row depends on the compiler
+from toolgen.pte.writer.stock import ceil_mode, is_cortex_m_softmax, is_symmetric
 
 
 def legalise(graph: Graph) -> Graph:
     graph = rewrite(graph, _unsupported_transposed_conv, _per_channel_linear, _overhanging_max_pool, _separate_clamp)
-    graph = rewrite(graph, _asymmetric_padding, _broadcast_operands, _drop_identity)
+    graph = rewrite(graph, _asymmetric_padding, _broadcast_operands, _drop_identity, _long_indices)
     graph = rewrite(graph, _line_conv, _through_float)
     return _with_float_ports(_with_separate_updates(rewrite(graph, _rms_norm)))
 
@@ -45,33 +43,27 @@ def _separate_clamp(rewriter: Rewriter, node: Node) -> Tensor | None:
     if isinstance(op, ops.Mul | ops.MatMul):
         low, high = op.requant.low, op.requant.high
         unclamped: ops.Op = replace(op, requant=replace(op.requant, low=-128, high=127))
-    elif isinstance(op, ops.AvgPool):
-        low, high, unclamped = op.low, op.high, ops.AvgPool(op.window)
+    elif isinstance(op, ops.AvgPool) and node.output.dtype == INT8:
+        (low, high), unclamped = op.bounds(INT8), ops.AvgPool(op.window)
     else:
         return None
     clamp = ops.Table(np.clip(np.arange(-128, 128), low, high).astype(INT8))
     return None if (low, high) == (-128, 127) else rewriter.add(clamp, rewriter.add(unclamped, *node.inputs))
 
 
-def _is_symmetric(window: Window, x: Tensor) -> bool:
-    """Whether the same padding on both sides, of at most half a kernel, gives this pool."""
-    sides = zip(x.shape[1:3], window.kernel, window.before, strict=True)
-    if not all(2 * before <= kernel <= extent + 2 * before for extent, kernel, before in sides):
-        return False
-    return replace(window, after=window.before).output_size(x.shape) == window.output_size(x.shape)
-
-
 def _overhanging_max_pool(rewriter: Rewriter, node: Node) -> Tensor | None:
-    if isinstance(node.op, ops.MaxPool) and not _is_symmetric(node.op.window, node.inputs[0]):
+    if isinstance(node.op, ops.MaxPool) and not is_symmetric(node.op.window, node.inputs[0]):
         return pad_first(rewriter, node.op, node.inputs[0])
     return None
 
 
 def _asymmetric_padding(rewriter: Rewriter, node: Node) -> Tensor | None:
+    """Stock convolutions pad both sides alike. CMSIS-NN's routes for 1x1 and for one row ignore some padding."""
     if not isinstance(op := node.op, ops.Conv | ops.FloatConv):
         return None
     window = op.window
-    if window.before == window.after and not (window.padded and window.kernel == (1, 1)):
+    pads_one_row = node.inputs[0].shape[1] == window.kernel[0] == 1 and window.before[0] > 0
+    if window.before == window.after and not (window.padded and window.kernel == (1, 1)) and not pads_one_row:
         return None
     return pad_first(rewriter, op, node.inputs[0])
 
@@ -80,22 +72,22 @@ def _line_conv(rewriter: Rewriter, node: Node) -> Tensor | None:
     """CMSIS-NN's route for a single row is wrong with a stride. A single column takes the general one."""
     op, x = node.op, node.inputs[0]
     if isinstance(op, ops.Conv) and x.shape[1] == op.window.kernel[0] == node.output.shape[1] == 1:
-        return turn_line(rewriter, op, x) if op.window.kernel[1] > 1 else None
+        return swap_line(rewriter, op, x) if op.window.kernel[1] > 1 else None
     return None
 
 
 def _broadcast_operands(rewriter: Rewriter, node: Node) -> Tensor | None:
-    """Stock add and mul broadcast nothing but one value a channel over a picture."""
+    """Stock add and mul broadcast nothing but one value a channel over an NHWC tensor."""
     shape = node.output.shape
     if not isinstance(node.op, ops.Add | ops.Mul) or all(x.shape == shape for x in node.inputs):
         return None
-    picture = shape if len(shape) == 4 else (1, 1, node.output.size // shape[-1], shape[-1])
+    nhwc = shape if len(shape) == 4 else (1, 1, node.output.size // shape[-1], shape[-1])
     one_is_whole = any(x.size == node.output.size for x in node.inputs)
 
     def fitted(x: Tensor) -> Tensor:
         if one_is_whole and x.size == shape[-1] and x.shape[-1:] == shape[-1:]:
             return rewriter.reshape(x, (1, 1, 1, x.size))
-        return rewriter.reshape(x if x.size == node.output.size else rewriter.add(ops.Expand(shape), x), picture)
+        return rewriter.reshape(x if x.size == node.output.size else rewriter.add(ops.Expand(shape), x), nhwc)
 
     return rewriter.reshape(rewriter.add(node.op, *map(fitted, node.inputs)), shape)
 
@@ -109,9 +101,16 @@ def _drop_identity(rewriter: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
+def _long_indices(rewriter: Rewriter, node: Node) -> Tensor | None:
+    if isinstance(node.op, ops.Gather) and node.inputs[1].dtype != INT64:
+        return rewriter.add(node.op, node.inputs[0], rewriter.add(ops.Cast(INT64), node.inputs[1]))
+    return None
+
+
 def _through_float(rewriter: Rewriter, node: Node) -> Tensor | None:
-    """What no cortex_m operator expresses is written in float, which our reader lifts again."""
+    """What no cortex_m operator expresses is written in float, and marked so that our reader lifts it again."""
     op, x = node.op, node.inputs[0]
+    rewriter.origin = replace(node.origin, stand_in=True)
 
     def between(inner: ops.Op, inputs: list[Quant], output: Quant) -> Tensor:
         operands = [rewriter.add(ops.Dequantize(quant), x) for quant, x in zip(inputs, node.inputs, strict=True)]
@@ -120,7 +119,7 @@ def _through_float(rewriter: Rewriter, node: Node) -> Tensor | None:
     match op:
         case ops.Norm():
             return between(ops.FloatNorm(op.gamma, op.beta, op.epsilon, op.centred), [op.input], op.output)
-        case ops.Softmax() if op.bits != 8 or x.shape[-1] > MAX_STOCK_SOFTMAX:
+        case ops.Softmax() if not is_cortex_m_softmax(op, x):
             return between(ops.FloatSoftmax(), [Quant(op.input_scale, 0)], op.output)
         case ops.ReciprocalDiv():
             return between(ops.Function("div"), [op.left, op.right], op.output)
@@ -129,24 +128,13 @@ def _through_float(rewriter: Rewriter, node: Node) -> Tensor | None:
         case ops.Table() if x.dtype == UINT8:
             signed = rewriter.add(ops.Quantize(Quant(1, -128)), rewriter.add(ops.Cast(FLOAT32), x))
             return signed if np.array_equal(op.entries, np.arange(-128, 128)) else rewriter.add(op, signed)
-        case ops.Gather() if node.inputs[1].dtype != INT64:
-            return rewriter.add(op, x, rewriter.add(ops.Cast(INT64), node.inputs[1]))
         case ops.Bilinear() if x.dtype == INT8:
-            return between(op, [x.quant or RAW], x.quant or RAW)
-        case ops.AvgPool() if not _is_symmetric(op.window, x):
-            pool = ops.AvgPool(_ceil_mode(op.window, x))
-            y = between(pool, [x.quant or RAW], x.quant or RAW) if x.dtype == INT8 else rewriter.add(pool, x)
+            return between(op, [_scale_of(x)], _scale_of(x))
+        case ops.AvgPool() if not is_symmetric(op.window, x):
+            pool = ops.AvgPool(ceil_mode(op.window, x))
+            y = between(pool, [_scale_of(x)], _scale_of(x)) if x.dtype == INT8 else rewriter.add(pool, x)
             return crop(rewriter, y, (0, 0), node.output.shape[1:3])
     return None
-
-
-def _ceil_mode(window: Window, x: Tensor) -> Window:
-    """The window of PyTorch's ceil_mode, which holds on both axes or neither."""
-    after = []
-    for extent, kernel, stride, before in zip(x.shape[1:3], window.kernel, window.stride, window.before, strict=True):
-        last = min(-((kernel - extent - 2 * before) // stride), (extent + before - 1) // stride)
-        after.append(max(last * stride + kernel - before - extent, 0))
-    return replace(window, after=(after[0], after[1]))
 
 
 def _rms_norm(rewriter: Rewriter, node: Node) -> Tensor | None:
@@ -156,6 +144,7 @@ def _rms_norm(rewriter: Rewriter, node: Node) -> Tensor | None:
     def apply(function: str, *operands: Tensor) -> Tensor:
         return rewriter.add(ops.Function(function), *operands)
 
+    rewriter.origin = replace(node.origin, stand_in=True)
     x, epsilon = node.inputs[0], Tensor.constant(np.array([op.epsilon], FLOAT32))
     mean = rewriter.add(ops.Reduce("mean", len(x.shape) - 1), apply("mul", x, x))
     normalised = apply("mul", x, apply("rsqrt", apply("add", mean, epsilon)))
@@ -184,11 +173,16 @@ def _with_float_ports(graph: Graph) -> Graph:
         tensor = Tensor(port.tensor.shape, port.dtype) if port.quant else port.tensor
         if port.quant:
             quantize = ops.Quantize(port.quant, port.tensor.dtype)
-            outer.nodes.append(Node(quantize, (tensor,), (port.tensor,), Origin(f"input{index}")))
-        outer.inputs.append(Port(tensor, port.axis_order))
+            outer.nodes.append(Node(quantize, (tensor,), (port.tensor,), Origin(f"input{index}", stand_in=True)))
+        outer.inputs.append(replace(port, tensor=tensor, quant=None))
     outer.nodes += graph.nodes
     for index, port in enumerate(graph.outputs):
-        origin = Origin(f"output{index}")
+        origin = Origin(f"output{index}", stand_in=True)
         tensor = outer.add(ops.Dequantize(port.quant), port.tensor, origin=origin) if port.quant else port.tensor
-        outer.outputs.append(Port(tensor, port.axis_order))
+        outer.outputs.append(replace(port, tensor=tensor, quant=None))
     return outer
+
+
+def _scale_of(x: Tensor) -> Quant:
+    """Pools and resizing keep the scale, so any will do where it is not known."""
+    return x.quant if x.quant and -128 <= x.quant.zero_point <= 127 else Quant(1, 0)

@@ -49,3 +49,19 @@ KERNEL static void bilinear_f32(const struct bilinear *layer, const float *input
         }
     }
 }
+
+KERNEL static void bilinear_s16(const struct bilinear *layer, const int16_t *input, int16_t *output)
+{
+    for (int pixel = 0; pixel < layer->height * layer->width; pixel++) {
+        int at[4];
+        int32_t weights[4];
+        bilinear_corners(layer, pixel, at, weights);
+        for (const int16_t *x = input; x < input + layer->channels; x++) {
+            int64_t sum = BLEND_ONE * BLEND_ONE / 2;
+            for (int corner = 0; corner < 4; corner++) {
+                sum += (int64_t)x[at[corner]] * weights[corner];
+            }
+            *output++ = (int16_t)(sum >> 2 * BLEND_BITS);
+        }
+    }
+}

@@ -30,3 +30,16 @@ static inline int8_t to_int8(int32_t steps, int32_t zero_point, int32_t low, int
 {
     return (int8_t)(clamp(steps, low - zero_point, high - zero_point) + zero_point);
 }
+
+static inline int16_t to_int16(int32_t steps, int32_t zero_point, int32_t low, int32_t high)
+{
+    return (int16_t)(clamp(steps, low - zero_point, high - zero_point) + zero_point);
+}
+
+/* As rescale, for a 64-bit sum, and rounded once. The result saturates. */
+static inline int32_t rescale_once(int64_t sum, int32_t multiplier, int shift)
+{
+    const int64_t product = (int64_t)((uint64_t)sum * (uint64_t)(int64_t)multiplier);
+    const int64_t steps = ((product >> (30 - shift)) + 1) >> 1;
+    return steps < INT32_MIN ? INT32_MIN : steps > INT32_MAX ? INT32_MAX : (int32_t)steps;
+}

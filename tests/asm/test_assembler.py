@@ -1,0 +1,58 @@
+import subprocess
+
+import pytest
+
+from toolgen.asm import Code, Pointer, Routine, UnknownInstruction, isa
+
+
+def scheduled(*lines, **options):
+    code = Code(**options)
+    for line in lines:
+        code(line[0], when=line[1]) if isinstance(line, tuple) else code(line)
+    return [line.split()[0] for line in Routine(code).text.splitlines()[1:-1]]
+
+
+def test_a_store_waits_for_both_halves_of_a_long_sum():
+    order = scheduled("vmlaldava.s16 r4, r5, q0, q1", "vmlaldava.s16 r4, r5, q2, q3", "str r5, [r0]")
+    assert order == ["vmlaldava.s16", "vmlaldava.s16", "str"]
+
+
+def test_an_independent_instruction_fills_a_stall():
+    assert scheduled("vmlava.s8 r4, q0, q1", "vmlava.s8 r6, q2, q3", "str r5, [r0]")[1] == "str"
+
+
+@pytest.mark.parametrize("lines", [
+    ["ldr r2, [r0]", "adds r2, r2, r1", "adc r3, r3, #0"],
+    ["ldr r2, [r0]", "ssub8 r3, r2, r1", "sel r4, r1, r5"],
+    ["ldr r2, [r1]", "str r2, [r0]", "ldrb r3, [r0]"],
+])  # fmt: skip
+def test_flags_and_memory_keep_their_order(lines):
+    assert scheduled(*lines, isa=isa.DSP) == [line.split()[0] for line in lines]
+
+
+def test_a_conditional_instruction_follows_its_comparison():
+    order = scheduled("ldr r2, [r0]", "cmp r2, #0", ("mov r3, #1", "lt"), isa=isa.DSP)
+    assert order == ["ldr", "cmp", "it", "movlt"]
+
+
+@pytest.mark.parametrize("line", ["vfoo.s8 q0, q1, q2", "vmlava.s8 q0, q1, q2", "add r0", "ldr r0, r1"])
+def test_what_the_table_lacks_is_refused(line):
+    with pytest.raises(UnknownInstruction, match=line.split()[0]):
+        scheduled(line)
+
+
+def test_a_core_without_helium_refuses_it():
+    with pytest.raises(UnknownInstruction, match="Thumb-2"):
+        scheduled("vadd.i32 q0, q1, q2", isa=isa.DSP)
+
+
+def test_a_dsp_loop_assembles_for_the_cortex_m4(tmp_path):
+    code, left, right = Code(isa=isa.DSP), Pointer("r0"), Pointer("r1")
+    total = code.temporary(0)
+    with code.loop(8, {left: 4, right: 4}):
+        code(f"smlad {total}, {code.load('ldr', left)}, {code.load('ldr', right)}, {total}")
+    code.store("str", total, Pointer("r2"))
+    text = Routine(code).text
+    assert "bne" in text and "le " not in text
+    (tmp_path / "dot.s").write_text(f".syntax unified\n.thumb\n{text}\n")
+    subprocess.run(["arm-none-eabi-as", "-mcpu=cortex-m4", "dot.s"], cwd=tmp_path, check=True)

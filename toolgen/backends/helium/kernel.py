@@ -1,0 +1,16 @@
+"""What Helium's kernels have in common."""
+
+from __future__ import annotations
+
+from toolgen.backends.kernel import AnOp, Kernel, Target
+from toolgen.backends.shapes import is_classic
+from toolgen.ir import Node
+
+
+class HeliumKernel(Kernel[AnOp]):
+    cycles_per_mac = 0.2
+    cycles_per_element = 2
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return is_classic(node)

@@ -1,0 +1,86 @@
+"""Reductions along one axis, for any element type."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+from toolgen.backends.c_text import c_type, indent, loop_nest, plus
+from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
+from toolgen.backends.shapes import split_at
+from toolgen.ir import Node, ops
+
+EXTREMES = {"amax": ">", "argmax": ">", "amin": "<", "argmin": "<"}  # how an element beats the best so far
+UPDATES = {"prod": "total *= {};", "any": "total = total || {};"}  # the others add
+
+
+class AlongAxis(Kernel[AnOp]):
+    """Treats each line of elements along the operator's axis on its own."""
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"portable_{self.op.name}"
+
+    @property
+    def axis(self) -> int:
+        return int(getattr(self.op, "axis"))  # noqa: B009  each operator here has one
+
+    @property
+    def length(self) -> int:
+        return self.x.shape[self.axis]
+
+    def at(self, line: str, position: str) -> str:
+        stride = split_at(self.x.shape, self.axis)[2]
+        return f"{line}[{position}{f' * {stride}' * (stride > 1)}]"
+
+    def each_position(self, statements: str, first: int = 0) -> str:
+        return f"for (int n = {first}; n < {self.length}; n++) {{\n{indent(statements)}\n}}"
+
+    @abstractmethod
+    def one_line(self) -> str:
+        """Statements that read from `line` and write to `result`."""
+
+    def emit(self, context: EmitContext) -> str:
+        outer, length, inner = split_at(self.x.shape, self.axis)
+
+        def body(to: str, at: str) -> str:
+            return (
+                f"const {c_type(self.x.dtype)} *line = {plus('input0', at)};\n"
+                f"{c_type(self.y.dtype)} *result = {plus('output', to)};\n{self.one_line()}"
+            )
+
+        return loop_nest([(outer, (self.y.shape[self.axis] * inner, length * inner)), (inner, (1, 1))], 2, body)
+
+
+class Extreme(AlongAxis[ops.Reduce]):
+    """The first of the largest or smallest elements, or its position."""
+
+    serves = ops.Reduce
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.op.name in EXTREMES
+
+    def one_line(self) -> str:
+        best = self.at("line", "best")
+        search = self.each_position(f"best = {self.at('line', 'n')} {EXTREMES[self.op.function]} {best} ? n : best;", 1)
+        return f"int best = 0;\n{search}\n*result = {'best' if self.op.function.startswith('arg') else best};"
+
+
+class Total(AlongAxis[ops.Reduce]):
+    """Sums, means, products, `any`, and running sums."""
+
+    serves = ops.Reduce
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.op.name not in EXTREMES
+
+    def one_line(self) -> str:
+        function = self.op.function
+        start = f"{c_type(self.x.dtype)} total = {int(function == 'prod')};"
+        update = UPDATES.get(function, "total += {};").format(self.at("line", "n"))
+        if function == "cumsum":
+            running = f"{update}\n{self.at('result', 'n')} = total;"
+            return f"{start}\n{self.each_position(running)}"
+        total = f"total / {self.length}" if function == "mean" else "total"
+        return f"{start}\n{self.each_position(update)}\n*result = {total};"

@@ -1,0 +1,58 @@
+"""Gather the candidates for a node, and take the cheapest."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from toolgen.backends.kernel import Kernel, Target
+from toolgen.backends.table import Backend
+from toolgen.ir import Graph, GraphError, Node
+from toolgen.support.modules import import_all
+
+
+def _package(backend: Backend) -> str:
+    return f"{__package__}.{backend.name}"
+
+
+def _subclasses(kind: Any) -> Iterator[type[Kernel]]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+@cache
+def kernels_of(backend: Backend) -> list[type[Kernel]]:
+    """The classes in its package that say what they serve and can emit it."""
+    import_all(package := _package(backend))
+    own = {kind for kind in _subclasses(Kernel) if kind.__module__.startswith(f"{package}.")}
+    complete = (kind for kind in own if hasattr(kind, "serves") and not inspect.isabstract(kind))
+    return sorted(complete, key=lambda kind: (kind.__module__, kind.__name__))
+
+
+def partition(graph: Graph, backends: Sequence[Backend], target: Target) -> Graph:
+    """Let each back end that takes whole regions replace them by nodes of its own."""
+    for backend in backends:
+        if take_regions := getattr(importlib.import_module(_package(backend)), "partition", None):
+            graph = take_regions(graph, target)
+    return graph
+
+
+def candidates(node: Node, backend: Backend, target: Target) -> list[Kernel]:
+    kinds = kernels_of(backend)
+    return [kind(node, target) for kind in kinds if isinstance(node.op, kind.serves) and kind.accepts(node, target)]
+
+
+def choose(node: Node, backends: Sequence[Backend], target: Target) -> Kernel:
+    offers = {backend: candidates(node, backend, target) for backend in backends}
+    kernels = [kernel for backend in backends if backend.preferred for kernel in offers[backend]]
+    kernels = kernels or [kernel for offered in offers.values() for kernel in offered]
+    if not kernels:
+        raise GraphError(
+            f"{node.origin.layer}: no kernel serves {type(node.op).__name__} on {', '.join(map(str, node.inputs))}. "
+            "Every operator needs one in toolgen/backends/portable/."
+        )
+    return kernels[0] if len(kernels) == 1 else min(kernels, key=lambda kernel: kernel.cycles())

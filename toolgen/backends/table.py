@@ -1,0 +1,61 @@
+"""The back ends, and the sets of them that `kernels=` names. Nothing outside this package names a back end.
+
+Imports nothing heavy, since a build with nothing to do reads it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolgen.backends.cmsis_nn import library
+from toolgen.support.errors import ToolgenError
+
+ANY_ISA = ("mve", "dsp", "scalar")
+ASSEMBLY_SUFFIX = "_helium.S"  # of a model's assembly file on every core, since users' makefiles may name it
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A subpackage. Each Kernel in it is a candidate; a function `partition(graph, target)` in it runs first."""
+
+    name: str
+    isas: tuple[str, ...] = ANY_ISA
+    feature: str = ""  # what a core must have for it, in words
+    feature_macro: str = ""  # and as the compiler says so
+    preferred: bool = False  # its kernels win whatever they cost, since the user asked for them
+
+
+HELIUM = Backend("helium", ("mve",), "Helium", "__ARM_FEATURE_MVE")
+DSP = Backend("dsp", ("dsp", "mve"), "the DSP extension", "__ARM_FEATURE_DSP")
+PORTABLE = Backend("portable")
+CMSIS_NN = Backend("cmsis_nn", preferred=True)
+
+OWN_SETS = {"helium": (HELIUM, PORTABLE), "dsp": (DSP, PORTABLE), "portable": (PORTABLE,)}  # fastest first
+KERNEL_SETS = (*OWN_SETS, "cmsis-nn")
+
+
+def default_set(isa: str, has_library: bool = False) -> str:
+    return "cmsis-nn" if has_library else next(name for name, (first, *_) in OWN_SETS.items() if isa in first.isas)
+
+
+def backends_of(kernel_set: str, isa: str) -> tuple[Backend, ...]:
+    if kernel_set == "cmsis-nn":
+        return (CMSIS_NN, *OWN_SETS[default_set(isa)])
+    if kernel_set not in OWN_SETS:
+        raise ToolgenError(f"kernels={kernel_set} is unknown. Choose one of {', '.join(KERNEL_SETS)}.")
+    if isa not in (first := OWN_SETS[kernel_set][0]).isas:
+        raise ToolgenError(f"kernels={kernel_set} needs a core with {first.feature}. Use kernels={default_set(isa)}.")
+    return OWN_SETS[kernel_set]
+
+
+Library = library.Library
+
+
+def library_of(kernel_set: str, tree: Path | None, core_headers: Path | None, isa: str) -> Library | None:
+    """The user's own sources that this set calls, if any."""
+    return library.find(tree, core_headers, isa) if kernel_set == "cmsis-nn" else None
+
+
+def library_release(kernel_set: str, tree: Path | None) -> tuple[int, int]:
+    return library.release(library.locate(tree)) if kernel_set == "cmsis-nn" else (0, 0)
