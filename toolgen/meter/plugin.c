@@ -1,6 +1,6 @@
 /* A QEMU plugin that counts how often each block runs during the first call of the function at entry=, then exits.
- * The file "counts" gets "step" and then "address instructions runs" lines, once for each call of the function at
- * mark=, which is not counted itself, and once more at the end. */
+ * The file "counts" gets "step" and then "address instructions runs jumps" lines, once for each call of the function
+ * at mark=, which is not counted itself, and once more at the end. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,11 +20,11 @@ size_t qemu_plugin_insn_size(const struct insn *);
 int qemu_plugin_version = API_VERSION;
 
 struct block {
-    uint64_t start, end, instructions, runs;
+    uint64_t start, end, instructions, runs, jumps;
     struct block *next;
 };
 
-static struct block *blocks;
+static struct block *blocks, *last_counted;
 static uint64_t entry, mark;
 static uint64_t previous_end, after_call, after_mark; /* a call ends a block, so it returns to that block's end */
 static FILE *counts;
@@ -34,9 +34,10 @@ static void end_step(void)
     fputs("step\n", counts);
     for (struct block *block = blocks; block; block = block->next) {
         if (block->runs) {
-            fprintf(counts, "%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", block->start, block->instructions, block->runs);
+            fprintf(counts, "%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", block->start, block->instructions,
+                    block->runs, block->jumps);
         }
-        block->runs = 0;
+        block->runs = block->jumps = 0;
     }
 }
 
@@ -44,6 +45,9 @@ static void on_run(unsigned cpu, void *data)
 {
     struct block *block = data;
     (void)cpu;
+    if (last_counted && block->start != last_counted->end && block->start != after_call) {
+        last_counted->jumps++;
+    }
     if (!after_call && block->start == entry) {
         after_call = previous_end;
     } else if (after_call && block->start == after_call) {
@@ -55,7 +59,8 @@ static void on_run(unsigned cpu, void *data)
     } else if (block->start == after_mark) {
         after_mark = 0;
     }
-    block->runs += after_call && !after_mark;
+    last_counted = after_call && !after_mark ? block : NULL;
+    block->runs += last_counted != NULL;
     previous_end = block->end;
 }
 

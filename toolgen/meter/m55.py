@@ -4,14 +4,12 @@ import re
 import subprocess
 from collections.abc import Iterable
 
+from toolgen.meter.trace import LOOP_END, Stretch
 from toolgen.support.errors import ToolgenError
-
-Stretch = tuple[str, ...]  # disassembled instructions
 
 SCHEDULER = "llvm-mca-19"
 ITERATIONS = 20
 BRANCH_CYCLES = 2
-LOOP_END = re.compile(r"(le|letp)\s")  # free
 _ONE_CYCLE = re.compile(r"((dls|wls)(tp\.\d+)?|it[te]*|adr(\.w)?)\s")
 _BRANCH = re.compile(r"(b|bl|bx|blx|cbz|cbnz|tbb|tbh)(eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(\.[nw])?\s")
 _GATHER = re.compile(r"v(?:ldr|str)[bhwd][te]?\.[suf]?(\d+)\s.*\[(?:\w+, )?q\d")
@@ -38,7 +36,7 @@ def _split_control(stretch: Stretch) -> tuple[list[str], int]:
             by_rule += 1
         elif _BRANCH.match(text):
             by_rule += BRANCH_CYCLES
-        elif not LOOP_END.match(text):
+        elif not LOOP_END.match(text):  # which is free
             body.append(text)
             if gather := _GATHER.match(text):  # a cycle for each lane; LLVM charges two in all
                 by_rule += 128 // int(gather[1]) - 2
