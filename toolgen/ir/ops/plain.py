@@ -58,6 +58,10 @@ class Function(Op):
         return TensorType(broadcast(*operands), BOOL if self.function in PREDICATES else dtype)
 
     def compute(self, *operands: Array) -> Array:
+        return self.by_numpy(*operands)
+
+    def by_numpy(self, *operands: Array) -> Array:
+        """With NumPy's own exp, log and so on, which define the tables that stored files hold as formulas."""
         with np.errstate(all="ignore"):
             return np.asarray(FUNCTIONS[self.function](*operands))
 
