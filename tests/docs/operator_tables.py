@@ -4,12 +4,13 @@ from collections import defaultdict
 
 import toolgen.importers.torch.rules  # noqa: F401  registers them
 from tests.support.project import ROOT
-from toolgen.backends import sets
+from toolgen.backends import selection, table
 from toolgen.importers.torch.tracing import ANY_POINTWISE, RULES
 from toolgen.ir import ops
+from toolgen.ir.ops.base import OPERATORS
 
 PAGE, START = ROOT / "docs/operators.md", "## Rules\n"
-KERNEL_SETS = {"Helium": sets.HELIUM, "CMSIS-NN": sets.CMSIS_NN, "Portable": sets.PORTABLE}
+BACKENDS = {"Helium": table.HELIUM, "DSP": table.DSP, "CMSIS-NN": table.CMSIS_NN, "Portable": table.PORTABLE}
 NEEDS_NO_KERNEL = {ops.Op, ops.Reshape, ops.Rearrangement}
 
 
@@ -25,11 +26,12 @@ def rules():
 
 
 def kernels():
-    yield from (f"| Device operator | {' | '.join(KERNEL_SETS)} |", "|---" * (len(KERNEL_SETS) + 1) + "|")
-    for kind in (getattr(ops, name) for name in ops.__all__):
-        served = [any(issubclass(kind, kernel.serves) for kernel in each) for each in KERNEL_SETS.values()]
-        if issubclass(kind, ops.Op) and kind not in NEEDS_NO_KERNEL and any(served):
-            yield f"| {kind.__name__} | {' | '.join('yes' if it else '' for it in served)} |"
+    yield from (f"| Device operator | {' | '.join(BACKENDS)} |", "|---" * (len(BACKENDS) + 1) + "|")
+    offered = [selection.kernels_of(backend) for backend in BACKENDS.values()]
+    for name, kind in sorted(OPERATORS.items()):
+        served = [any(issubclass(kind, kernel.serves) for kernel in kernels) for kernels in offered]
+        if kind.__module__.startswith(ops.__name__) and kind not in NEEDS_NO_KERNEL and any(served):
+            yield f"| {name} | {' | '.join('yes' if it else '' for it in served)} |"
 
 
 def page():
@@ -38,9 +40,8 @@ def page():
             PAGE.read_text().partition(START)[0] + START,
             *rules(),
             "\n## Kernels\n",
-            "A layer takes the first kernel that accepts it: CMSIS-NN's if that set is chosen, then Helium's",
-            "where the core has it, then the portable one. `kernels=portable` uses only those. The report names",
-            "each layer's kernel.\n",
+            "Of the kernels in the chosen set that accept a layer, the cheapest serves it; with `kernels=cmsis-nn` the",
+            "library's come first. A kernel may accept only some shapes. The report names each layer's kernel.\n",
             *kernels(),
             "",
         ]

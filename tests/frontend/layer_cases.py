@@ -11,6 +11,7 @@ from torch.nn.utils.parametrizations import spectral_norm, weight_norm
 from tests.support.torch_models import Net, with_statistics
 
 PICTURE, SIGNAL, TOKENS, ROW = (1, 6, 7, 5), (1, 5, 13), (1, 7, 12), (2, 9)
+VOLUME = (2, 4, 5, 6, 4)
 
 
 def fn(function, **parts):
@@ -356,4 +357,75 @@ def recurrent():
     }
 
 
-FAMILIES = [convolutions, pools, reductions, arithmetic, activations, movement, products, transformers, recurrent]
+def volumes():
+    return {
+        "conv3d": (nn.Conv3d(4, 5, (3, 2, 3), (2, 1, 1), (1, 0, 1)), VOLUME),
+        "grouped, dilated": (
+            nn.Sequential(
+                nn.Conv3d(4, 6, 2, padding="same", dilation=(3, 1, 1), groups=2),
+                with_statistics(nn.BatchNorm3d(6)),
+                nn.ReLU(),
+            ),
+            VOLUME,
+        ),
+        "unbatched, reflected": (nn.Conv3d(4, 4, 3, padding=1, groups=4, padding_mode="reflect"), VOLUME[1:]),
+        "transposed": (nn.ConvTranspose3d(4, 6, 3, 2, (1, 0, 1), (1, 0, 1), 2), (1, 4, 3, 2, 3)),
+        "max": (nn.MaxPool3d(3, 2, 1, ceil_mode=True), VOLUME),
+        "average": (nn.AvgPool3d((3, 2, 3), 2, 1, True, False), VOLUME),
+        "divisor": (nn.AvgPool3d(2, divisor_override=3), VOLUME),
+        "adaptive": (fn(lambda x: (F.adaptive_avg_pool3d(x, (2, 3, 2)), F.adaptive_max_pool3d(x, (3, 2, 1)))), VOLUME),
+        "resized": (
+            fn(lambda x: [F.interpolate(x, None, 1.5, mode) for mode in ("nearest", "trilinear")]),
+            (1, 2, 3, 4, 2),
+        ),
+    }
+
+
+def put(x, rows, columns, values):
+    y = x.clone()
+    y[:, rows, :, columns] = values
+    return y
+
+
+def selections():
+    return {
+        "topk": after_conv(lambda x: (x.topk(3, 1).values, x.topk(2, 2, largest=False).values, x.sort().values)),
+        "median": (
+            fn(lambda x: (x.abs().median(), x.unfold(2, 5, 1).median(-1).values, x.kthvalue(2, 1).values)),
+            SIGNAL,
+        ),
+        "quantile": (fn(lambda x: x.quantile(torch.tensor([0.3, 0.5]), -1, keepdim=True)), SIGNAL),
+        "from the end": (fn(lambda x, i: (x[:, i - 4], x[i[:2] % 2 - 1, None, i[2:]])), ROW, ids(9, 4)),
+        "apart": (fn(put), PICTURE, lambda: torch.randperm(6)[:3] - 3, ids(5, 3), (3, 1, 7)),
+        "scatter": (fn(lambda x, i, y: x.scatter(1, i, y)), ROW, lambda: torch.rand(ROW).argsort()[:, :4], ROW),
+        "largest": (fn(lambda x, i, y: x.scatter_reduce(1, i, y, "amax", include_self=False)), ROW, ids(9, 2, 6), ROW),
+        "fixed graph": (
+            fn(lambda x: torch.zeros(1, 5, 12).index_add(1, torch.tensor([0, 3, 3, 1, 4, 0, 3]), x)),
+            TOKENS,
+        ),
+        "fold": (nn.Fold((6, 7), (2, 3), (2, 1), 1, (1, 2)), (1, 12, 24)),
+        "masked rows": (fn(lambda x, y: x.index_put((x[:, 0] > 100,), y) + y), ROW, (9,)),
+        "copies": (fn(lambda x: (torch.select_copy(x, 1, 0), torch.split_copy(x, 2, 1)[1], torch.t_copy(x))), ROW),
+        "cond": (
+            Net(
+                lambda m, x, flag: torch.cond(flag, lambda x: m.fc(x).relu(), lambda x: x * 2, (x,)), fc=nn.Linear(9, 9)
+            ),
+            ROW,
+            lambda: torch.rand(()) < 0.5,
+        ),
+    }
+
+
+FAMILIES = [
+    volumes,
+    selections,
+    convolutions,
+    pools,
+    reductions,
+    arithmetic,
+    activations,
+    movement,
+    products,
+    transformers,
+    recurrent,
+]

@@ -35,6 +35,17 @@ def test_weights_computed_from_constants_are_folded():
     assert [name for name in check(model, draw((2, 6))).operators if name != "reshape"] == ["linear"] * 3
 
 
+def test_constants_may_steer_control_flow_and_shapes():
+    def forward(m, x):
+        for size in m.sizes[m.sizes > 0].tolist():
+            x = x.reshape(torch.Size(torch.stack([torch.tensor(size), m.sizes[0]]))) * float(m.gain)
+        return x.tanh() if m.gain > 1 else x
+
+    exported = export(Net(forward, sizes=torch.tensor([-1, 2, 3]), gain=torch.tensor(1.5)), draw((1, 12)))
+    assert exported.graph.outputs[0].shape == (3, 4)
+    assert exported.sqnrs()[0] > 30
+
+
 def test_linear_weights_are_out_by_in():
     layers = [nn.Linear(1280, 1000), nn.Linear(7, 5), nn.Linear(16, 16)]
     exported = check(side_by_side(layers), draw((1, 1280), (1, 7), (1, 16), count=4), 30)

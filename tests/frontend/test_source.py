@@ -84,6 +84,26 @@ BAD = {
     ),
     "noise": ((*with_forward("return x + torch.randn(4)"), CALIBRATION), r"net.py:4: in randn, .*random numbers"),
     "huge": ((*with_forward("return x.expand(1 << 24, 4)[:2]"), CALIBRATION), r"net.py:4: .*beyond the limit"),
+    "broadcast": (
+        (*with_forward("y = x.repeat(1, 50_000)", "return (y * y.T).sum()"), CALIBRATION),
+        r"net.py:5: the result of mul has the shape \[200000, 200000\]",
+    ),
+    "packed": (
+        (*with_forward("return nn.utils.rnn.pack_padded_sequence(x[..., None], [3], True).data"), CALIBRATION),
+        r"net.py:4: pack_padded_sequence .*Run the recurrent layer on the padded sequence",
+    ),
+    "eager quantisation": (
+        ("def model(): return nn.Sequential(torch.ao.nn.quantized.dynamic.Linear(4, 3))", CALIBRATION),
+        r"net.py:2: the layer 0 comes from eager-mode quantisation.*Return the float model",
+    ),
+    "loop": (
+        (*with_forward("return torch.while_loop(lambda x: x.abs().sum() < 9, lambda x: (x * 2,), (x,))"), CALIBRATION),
+        r"in while_loop, the device runs a fixed sequence of layers",
+    ),
+    "branch on a number": (
+        (*with_forward("level = torch.tensor([x.sum().item(), 1])", "return x if level[0] > 0 else -x"), CALIBRATION),
+        r"net.py:5: .*depend on its data",
+    ),
     "hidden state": (
         (
             "class Net(nn.Module):",
@@ -109,35 +129,32 @@ def test_a_bad_source_is_explained(tmp_path, case):
     assert "Traceback" not in str(caught.value)
 
 
-def test_one_message_lists_every_unsupported_operator(tmp_path):
-    write(
-        tmp_path,
-        "class Spectrum(nn.Module):",
-        "  def forward(self, x):",
-        "    return torch.fft.rfft(x).abs()",
-        name="parts.py",
-    )
+def test_one_message_lists_every_unsupported_operator_with_its_reason(tmp_path):
+    lines = "class Peaks(nn.Module):", "  def forward(self, x):", "    return x.mode(1, True).values + x"
+    write(tmp_path, *lines, name="parts.py")
     source = write(
         tmp_path,
         "import parts",
         "class Net(nn.Module):",
         "  def __init__(self):",
         "    super().__init__()",
-        "    self.front = nn.Sequential(nn.Linear(4, 8), parts.Spectrum())",
-        "    self.cube = nn.Conv3d(1, 1, 1)",
+        "    self.front = nn.Sequential(nn.Linear(4, 8), parts.Peaks())",
         "  def forward(self, x):",
-        "    x = self.front(x).sort().values.relu()",
-        "    return self.cube(x.view(1, 1, 1, 1, 5))",
+        "    x = self.front(x).view(2, 4)[:, :2].det()",
+        "    return x.view(1).bernoulli(0.5), nn.functional.conv1d(x.view(1, 1, 1), x.view(1, 1, 1))",
         "model = lambda: Net()",
         CALIBRATION,
     )
     with pytest.raises(ToolgenError) as caught:
         export_file(source)
-    assert re.findall(r"(\w+\.py:\d+): in ([\w.]+), (\w+)", str(caught.value)) == [
-        ("parts.py:4", "front.1.fft_rfft", "fft_rfft"),
-        ("net.py:9", "sort", "sort"),
-        ("net.py:10", "cube", "conv3d"),
+    expected = [
+        r"parts.py:4: in front.1.mode, there is no rule for mode of float32 values that depend on the input",
+        r"net.py:8: in (linalg_)?det, PyTorch computes it with linalg_det, and there is no rule",
+        r"net.py:9: in bernoulli, it draws random numbers.*pass them in as an input",
+        r"net.py:9: in conv1d, its weights depend on the input",
     ]
+    for line, pattern in zip(str(caught.value).splitlines()[1:-1], expected, strict=True):
+        assert re.search(pattern, line)
 
 
 def test_a_mistyped_layer_name_gets_a_suggestion(tmp_path):

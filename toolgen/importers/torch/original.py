@@ -14,6 +14,7 @@ from toolgen.quantize.dataset import Dataset
 from toolgen.support.errors import ToolgenError
 
 CHECKED_CALLS = 3
+ROUNDING = 1e-4  # PyTorch leaves this much of what should cancel
 SAME_DB = 15  # masks and training's simulated rounding make small differences
 
 
@@ -61,7 +62,7 @@ def check_same(source: Source, program: FloatGraph, calls: Calls) -> None:
     tally, first_calls = Tally(), list(source.calibration)[:CHECKED_CALLS]
     for row, outputs in enumerate(program.run(program.module(), iter(first_calls))):
         for expected, actual in zip(calls.float_outputs, outputs, strict=True):
-            if actual.is_floating_point():
+            if actual.is_floating_point() and not np.allclose(expected[row], actual.numpy(), 0, ROUNDING):
                 tally.add(expected[row], actual.numpy())
     if tally.sqnr_db < SAME_DB and not any("trained" in node.meta for node in program.graph.nodes):
         raise ToolgenError(

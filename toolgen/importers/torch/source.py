@@ -63,8 +63,13 @@ class Source:
         inputs = dataset.inputs[index]
         args, kwargs = dataset.arguments(inputs)
         advice = f"That input is {', '.join(str(list(tensor.shape)) for tensor in inputs)}."
-        with blaming(self.where, f"on {name} call {index}, the model", advice), torch.no_grad():
+        with blaming(self.where, f"on {name} call {index}, the model", advice), torch.no_grad(), _uncompiled():
             return tensors_in(self.module(*args, **kwargs))
+
+
+def _uncompiled() -> Any:
+    """torch.cond and torch.compile would otherwise run a compiler to give the same results."""
+    return torch.compiler.set_stance("force_eager")
 
 
 @contextmanager

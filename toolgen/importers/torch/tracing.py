@@ -19,8 +19,11 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from toolgen.importers.torch import refusals
 from toolgen.ir import Origin
-from toolgen.quantize.core import Item, Layer, add_call, add_constant, example
+from toolgen.ir.ops.plain import FUNCTIONS
+from toolgen.quantize.core import Item, Layer, add_call, add_constant, example, is_real, operands
+from toolgen.quantize.layers.pointwise import Cast
 
 MAX_DEPTH = 24
 ANY_POINTWISE = "any pointwise operator"
@@ -31,7 +34,7 @@ _tracer: ContextVar[Tracer] = ContextVar("tracer")
 
 
 class Unsupported(Exception):
-    """An operator, or this use of it, cannot be compiled. The message may say why."""
+    """An operator, or this use of it, cannot be compiled. The message says why."""
 
 
 def rule(*names: str, with_op: bool = False) -> Callable[[Rule], Rule]:
@@ -59,8 +62,27 @@ def keeps_float() -> bool:
     return _tracer.get().origin.keep_float
 
 
+def is_used(result: int) -> bool:
+    """Whether the model reads this result of the operator at hand. A rule may give None for one that it does not."""
+    return result in _tracer.get().used_results
+
+
+def remark(text: str) -> None:
+    """Note why the operator at hand gives a constant, in case the whole model turns out to."""
+    tracer = _tracer.get()
+    tracer.remarks.append(f"In {tracer.origin.layer}, {text}.")
+
+
 def node_of(tensor: Tensor) -> fx.Node:
     return _tracer.get().node(tensor)
+
+
+def integers_behind(value: Any) -> Any:
+    """The integers that a real tensor was cast from, if it was; otherwise the value itself."""
+    node = node_of(value) if varies(value) else None
+    if node and isinstance(node.target, Cast) and is_real(node) and not is_real(operands(node)[0]):
+        return _tracer.get().bind(operands(node)[0])
+    return value
 
 
 def trained_scales(weight: Tensor) -> Tensor | None:
@@ -76,13 +98,15 @@ class Tracer(TorchDispatchMode):
         # Both tables hold on to their tensors, so that no address is used twice.
         self.variables: dict[int, tuple[Tensor, fx.Node]] = {}
         self.weight_scales: dict[int, tuple[Tensor, Tensor]] = {}
+        self.used_results: set[int] = set()
+        self.remarks: list[str] = []
         self._depth = 0
         _tracer.set(self)
 
     def placeholder(self, name: str, value: Tensor) -> Tensor:
         node = self.graph.placeholder(name)
         node.meta["example"] = value
-        return self._bind(node)
+        return self.bind(node)
 
     def opaque(self, results: Any) -> Any:
         """Stand in for what an unsupported operator gives, so that those after it are found too."""
@@ -99,9 +123,9 @@ class Tracer(TorchDispatchMode):
                 return layer(*operands)
             node = add_call(self.graph, layer, [self.node(operand) for operand in operands], self.origin)
             if isinstance(example(node), Tensor):
-                return self._bind(node)
+                return self.bind(node)
             parts = range(len(example(node)))
-            return [self._bind(add_call(self.graph, Item(index), [node], self.origin)) for index in parts]
+            return [self.bind(add_call(self.graph, Item(index), [node], self.origin)) for index in parts]
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -109,7 +133,7 @@ class Tracer(TorchDispatchMode):
             return self._fold(op, args, kwargs)
         if op.overloadpacket.__name__.endswith("_") and not op.overloadpacket.__name__.endswith("__"):
             return self._in_place(op, args, kwargs)
-        failure = Unsupported()
+        failure = None
         self._depth += 1
         try:
             for way in self._ways(op) if self._depth < MAX_DEPTH else ():
@@ -117,18 +141,22 @@ class Tracer(TorchDispatchMode):
                     with self:
                         result = way(*args, **kwargs)
                 except Unsupported as error:
-                    failure = failure if failure.args else error
+                    failure = failure or error
                     continue
                 if result is not NotImplemented:
                     return pytree.tree_map_only(Tensor, self._own, result)
         finally:
             self._depth -= 1
-        raise failure
+        raise failure or Unsupported(refusals.reason(op, args, is_a_step=self._depth > 0))
 
     def _ways(self, op: OpOverload) -> Iterator[Callable[..., Any]]:
-        yield from (partial(function, op) for function in RULES.get(op.overloadpacket.__name__, ()))
-        if torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags:
+        name = op.overloadpacket.__name__
+        yield from (partial(function, op) for function in RULES.get(name, ()))
+        is_pointwise = torch.Tag.pointwise in op.tags or (op.namespace == "prims" and name in FUNCTIONS)
+        if is_pointwise and torch.Tag.nondeterministic_seeded not in op.tags:
             yield from (partial(function, op) for function in RULES[ANY_POINTWISE])
+        if torch.Tag.view_copy in op.tags:  # nothing is mutated any more, so a copy is as good as a view
+            yield getattr(getattr(torch.ops.aten, name.removesuffix("_copy")), op._overloadname)
         if op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
             yield op.decompose
         if op in decomposition_table:
@@ -136,8 +164,8 @@ class Tracer(TorchDispatchMode):
 
     def _fold(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         name = op.overloadpacket.__name__
-        if name.startswith(("rand", "normal", "bernoulli", "uniform")):
-            raise Unsupported("it draws random numbers")
+        if name.startswith(refusals.RANDOM):
+            raise Unsupported(refusals.reason(op, args, is_a_step=self._depth > 0))
         result = op(*args, **kwargs)
         if name == "dequantize_per_tensor" or (name == "dequantize_per_channel" and args[3] == 0):
             self.weight_scales[result.untyped_storage().data_ptr()] = result, torch.as_tensor(args[1]).reshape(-1)
@@ -147,7 +175,7 @@ class Tracer(TorchDispatchMode):
         """The model's own mutations are gone by now. These are those of decompositions, on their temporaries."""
         pure = getattr(torch.ops.aten, op.overloadpacket.__name__[:-1], None)
         if pure is None or torch.Tag.inplace_view in op.tags:
-            raise Unsupported
+            raise Unsupported(refusals.reason(op, args, is_a_step=True))
         with self:
             result = pure(*args, **kwargs)
         if varies(result):
@@ -158,9 +186,9 @@ class Tracer(TorchDispatchMode):
 
     def _own(self, tensor: Tensor) -> Tensor:
         """A tensor that no one else refers to, since a rule may hand back its operand."""
-        return self._bind(self.node(tensor)) if varies(tensor) else tensor
+        return self.bind(self.node(tensor)) if varies(tensor) else tensor
 
-    def _bind(self, node: fx.Node) -> Tensor:
+    def bind(self, node: fx.Node) -> Tensor:
         tensor = example(node).clone(memory_format=torch.contiguous_format)
         self.variables[id(tensor)] = tensor, node
         return tensor

@@ -16,6 +16,11 @@ from toolgen.importers.torch.blame import shown, users_place
 from toolgen.ir.tensor import MAX_ELEMENTS
 from toolgen.support.errors import ToolgenError
 
+PACKED = (
+    "pack_padded_sequence gives a tensor whose shape depends on the lengths, and the device's tensors have fixed "
+    "shapes. Run the recurrent layer on the padded sequence, and take the last step: y[range(batch), length - 1]."
+)
+
 
 def storage(tensor: Tensor) -> int:
     """Equal for tensors that share their memory."""
@@ -45,18 +50,24 @@ class Watch(TorchDispatchMode):
         kwargs = kwargs or {}
         if isinstance(op, OpOverload):
             self.written.update(map(storage, overwritten(op, args, kwargs)))
-            for result in _results_without_computing(op, args, kwargs):
-                if result.numel() > MAX_ELEMENTS:
-                    self.refusal = self._too_large(op, result)
-                    raise self.refusal
+            if problem := _problem(op, args, kwargs):
+                place = users_place((frame.filename, frame.lineno or 0) for frame in traceback.extract_stack())
+                self.refusal = ToolgenError(f"{shown(place) if place else self._where}: {problem}")
+                raise self.refusal
         return op(*args, **kwargs)
 
-    def _too_large(self, op: OpOverload, result: Tensor) -> ToolgenError:
-        place = users_place((frame.filename, frame.lineno or 0) for frame in traceback.extract_stack())
-        return ToolgenError(
-            f"{shown(place) if place else self._where}: the result of {op.overloadpacket.__name__} has the shape "
-            f"{list(result.shape)}, which is beyond the limit of {MAX_ELEMENTS:,} elements. Make the tensor smaller."
-        )
+
+def _problem(op: OpOverload, args: Any, kwargs: Any) -> str | None:
+    name = op.overloadpacket.__name__
+    if name == "_pack_padded_sequence":
+        return PACKED
+    for result in _results_without_computing(op, args, kwargs):
+        if result.numel() > MAX_ELEMENTS:
+            return (
+                f"the result of {name} has the shape {list(result.shape)}, which is beyond the limit of "
+                f"{MAX_ELEMENTS:,} elements. Make the tensor smaller."
+            )
+    return None
 
 
 def _results_without_computing(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:

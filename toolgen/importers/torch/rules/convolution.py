@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from toolgen.importers.torch.rules import volumes
 from toolgen.importers.torch.tracing import Unsupported, emit, keeps_float, rule, trained_scales, varies
 from toolgen.ir import Window
 from toolgen.ir.window import Pair
@@ -35,9 +36,11 @@ def convolution(
 ) -> Tensor:
     dimensions = weight.ndim - 2
     if varies(weight) or varies(bias):
-        raise Unsupported("its weights depend on the input")
-    if dimensions > 2:
-        raise Unsupported("convolutions have one or two dimensions")
+        raise Unsupported("its weights depend on the input; write it as F.unfold and a matrix product")
+    if dimensions == 3 and transposed:
+        return volumes.conv_transpose3d(x, weight, bias, stride, padding, dilation, output_padding, groups)
+    if dimensions == 3:
+        return volumes.conv3d(x, weight, bias, stride, padding, dilation, groups)
     scales = None if transposed else trained_scales(weight)
     weight = weight if dimensions == 2 else weight.unsqueeze(2)
     kernel = pair(weight.shape[2:], 2, 1)

@@ -1,16 +1,22 @@
-"""Look-ups and assignments, as slices and concatenations where those serve, and otherwise as `Gather`."""
+"""Look-ups, as slices and concatenations where those serve, and otherwise as `Gather`."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
+from toolgen.importers.torch.refusals import SIZE_DEPENDS
+from toolgen.importers.torch.signs import may_be_negative
 from toolgen.importers.torch.tracing import Unsupported, emit, rule, varies
+from toolgen.ir.ops import scatter
+from toolgen.quantize.builder import Builder
 from toolgen.quantize.layers.movement import Gather
+from toolgen.quantize.values import Value
 
 MAX_SLICES = 3
 
@@ -34,6 +40,87 @@ def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     return emit(Gather(axis), x, flat).reshape(shape)
 
 
+def take_along(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """torch.gather, for indices that have x's extent along every other axis."""
+    if x.numel() == x.shape[axis]:
+        return take(x, axis, indices.reshape(-1))
+    return emit(GatherElements(axis % x.ndim), x, indices)
+
+
+@dataclass(eq=False)
+class GatherElements(Gather):
+    def forward(self, table: Tensor, indices: Tensor) -> Tensor:
+        return table.gather(self.axis, indices.long())
+
+    def lower_float(self, build: Builder, table: Value, indices: Value) -> Value:
+        op = scatter.GatherElements(table.order.index(self.axis))
+        return build.move(op, table, build.arrange(indices, table.order))
+
+
+@dataclass(frozen=True)
+class Subscript:
+    """x[indices] as one index along one axis, into which the axes that are indexed have been merged."""
+
+    shape: tuple[int, ...]  # x's
+    axes: tuple[int, ...]
+    index: Tensor
+
+    @classmethod
+    def of(cls, shape: Sequence[int], indices: Sequence[Tensor | None]) -> Subscript:
+        by_axis: list[Tensor | None] = []
+        for index in indices:
+            is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
+            if is_mask and varies(index):
+                raise Unsupported(SIZE_DEPENDS)
+            by_axis += index.nonzero().unbind(1) if index is not None and is_mask else [index]
+        given = [(axis, index) for axis, index in enumerate(by_axis) if index is not None]
+        given = [(axis, _from_start(index, shape[axis], len(given) == 1)) for axis, index in given]
+        flat = given[0][1]
+        for axis, index in given[1:]:
+            flat = flat * shape[axis] + index
+        return cls(tuple(shape), tuple(axis for axis, _ in given), flat)
+
+    @property
+    def axis(self) -> int:
+        return self.axes[0]
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        others = [extent for axis, extent in enumerate(self.shape) if axis not in self.axes]
+        return (*others[: self._result_axis], *self.index.shape, *others[self._result_axis :])
+
+    def flatten(self, x: Tensor) -> Tensor:
+        return x.movedim(self.axes, self._together).flatten(self.axis, self._together[-1])
+
+    def unflatten(self, x: Tensor) -> Tensor:
+        return x.unflatten(self.axis, [self.shape[axis] for axis in self.axes]).movedim(self._together, self.axes)
+
+    def to_result(self, taken: Tensor) -> Tensor:
+        return taken.movedim(self._index_axes(self.axis), self._index_axes(self._result_axis))
+
+    def from_result(self, x: Tensor) -> Tensor:
+        """With one axis for the index."""
+        x = x.movedim(self._index_axes(self._result_axis), self._index_axes(self.axis))
+        return x.reshape((*x.shape[: self.axis], self.index.numel(), *x.shape[self.axis + self.index.ndim :]))
+
+    @property
+    def _together(self) -> tuple[int, ...]:
+        return tuple(range(self.axis, self.axis + len(self.axes)))
+
+    @property
+    def _result_axis(self) -> int:
+        """As in NumPy, the index's axes come first if a slice lies between two indices."""
+        return self.axis if self.axes == self._together else 0
+
+    def _index_axes(self, first: int) -> tuple[int, ...]:
+        return tuple(range(first, first + self.index.ndim))
+
+
+def _from_start(index: Tensor, extent: int, is_only_index: bool) -> Tensor:
+    """A negative index counts from the end."""
+    return torch.where(index < 0, index + extent, index) if may_be_negative(index, is_only_index) else index
+
+
 @rule("embedding")
 def embedding(weight: Tensor, indices: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return take(weight, 0, indices)
@@ -43,7 +130,7 @@ def embedding(weight: Tensor, indices: Tensor, *args: Any, **kwargs: Any) -> Ten
 def embedding_bag(
     weight: Tensor, indices: Tensor, offsets: Tensor, _: bool = False, mode: int = 0, *options: Any
 ) -> tuple[Tensor, None, None, None]:
-    if varies(offsets) or any(option not in (None, False) for option in options):
+    if varies(offsets) or any(isinstance(option, Tensor) or option not in (None, False) for option in options):
         raise Unsupported("give it ids of two dimensions, with no offsets, weights or padding index")
     reduce = (Tensor.sum, Tensor.mean, Tensor.amax)[mode]
     bags = take(weight, 0, indices).tensor_split(offsets[1:].tolist())
@@ -56,27 +143,28 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @rule("index", "_unsafe_index")
-def index_one_axis(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if any(index.dtype == torch.bool and varies(index) for _, index in given):
-        raise Unsupported("the size of its result depends on the data")
-    if any(index.dtype == torch.bool for _, index in given) or given[-1][0] - given[0][0] >= len(given):
-        return NotImplemented
-    (first, flat), *rest = given
-    if rest and not any(varies(index) for _, index in given):
-        return NotImplemented
-    for axis, index in rest:
-        flat = flat * x.shape[axis] + index
-    return take(x.flatten(first, given[-1][0]), first, flat)
+def subscript(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    given = [index for index in indices if index is not None]
+    if len(given) > 1 and not any(map(varies, given)):
+        return NotImplemented  # `rearrangement` may find that each axis is treated on its own
+    at = Subscript.of(x.shape, indices)
+    return at.to_result(take(at.flatten(x), at.axis, at.index))
+
+
+@rule("take")
+def take_flat(x: Tensor, index: Tensor) -> Tensor:
+    return subscript(x.reshape(-1), [index])
 
 
 @rule("gather")
 def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     if not varies(index):
         return NotImplemented
-    positions = torch.arange(x.numel()).reshape(x.shape)
-    starts = positions.gather(dim, torch.zeros(index.shape, dtype=torch.int64))
-    return take(x.reshape(-1), 0, index * positions.stride(dim) + starts)
+    if x.ndim == 0 or index.ndim == 0:
+        return take(x.reshape(-1), 0, index)
+    for axis in set(range(x.ndim)) - {dim % x.ndim}:
+        x = x.narrow(axis, 0, index.shape[axis])
+    return take_along(x, dim, index)
 
 
 @rule("unfold")
@@ -94,13 +182,14 @@ def im2col(x: Tensor, kernel: list[int], dilation: list[int], padding: list[int]
 
 
 @rule("flip", "roll", "index", "_unsafe_index", "gather", "diagonal", "repeat_interleave", "as_strided", with_op=True)
+@rule("reflection_pad3d", "replication_pad3d", "upsample_nearest3d", "_upsample_nearest_exact3d", with_op=True)
 @rule("reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d", "_pad_circular", with_op=True)
 @rule(
     "upsample_nearest1d", "upsample_nearest2d", "_upsample_nearest_exact1d", "_upsample_nearest_exact2d", with_op=True
 )
 def rearrangement(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Find out what the operator does by letting it move the elements' own positions."""
-    if any(varies(item) for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])):
+    if any(map(varies, pytree.tree_leaves((args, kwargs)))) or (op._overloadname == "Tensor" and not args):
         return NotImplemented
     positions = torch.arange(x.numel(), dtype=torch.float64).reshape(x.shape)
     moved = op(positions, *args, **kwargs).long()
@@ -119,60 +208,11 @@ def circular_pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: f
     return torch.ops.aten._pad_circular(x, pad) if mode == "circular" else NotImplemented
 
 
-@rule("copy")
-def copy(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
-    return source.to(destination.dtype).expand(destination.shape)
-
-
-@rule("slice_scatter")
-def slice_scatter(
-    x: Tensor, source: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
-) -> Tensor:
-    written = range(x.shape[dim])[start:end:step]
-    if step > 1 or not written:
-        return index_copy(x, dim, torch.tensor(written, dtype=torch.int64), source)
-    before, after = x.narrow(dim, 0, written.start), x.narrow(dim, written.stop, x.shape[dim] - written.stop)
-    return torch.cat([before, source.to(x.dtype), after], dim)
-
-
-@rule("select_scatter")
-def select_scatter(x: Tensor, source: Tensor, dim: int, index: int | Tensor) -> Tensor:
-    if isinstance(index, Tensor):
-        return index_copy(x, dim, index, source.unsqueeze(dim))
-    index %= x.shape[dim]
-    return slice_scatter(x, source.unsqueeze(dim), dim, index, index + 1)
-
-
-@rule("index_copy")
-def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    dim %= x.ndim
-    positions, index = torch.arange(x.shape[dim]), index.reshape(-1)
-    if not varies(index):
-        positions[index] = x.shape[dim] + torch.arange(len(index))
-        return take(torch.cat([x, source], dim), dim, positions)
-    for row in range(len(index)):
-        written = (positions == index[row]).reshape(-1, *[1] * (x.ndim - 1 - dim))
-        x = torch.where(written, source.narrow(dim, row, 1), x)
-    return x
-
-
-@rule("index_put")
-def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if accumulate or len(given) != 1:
-        return NotImplemented
-    axis, index = given[0]
-    if index.dtype != torch.bool:
-        written = values.expand(*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
-        return index_copy(x, axis, index, written.reshape(*x.shape[:axis], index.numel(), *x.shape[axis + 1 :]))
-    if math.prod(values.shape) > 1:
-        return NotImplemented
-    return torch.where(index.reshape(*index.shape, *[1] * (x.ndim - axis - index.ndim)), values.reshape(()), x)
-
-
 @rule("one_hot")
 def one_hot(x: Tensor, num_classes: int = -1) -> Tensor:
-    return take(torch.eye(num_classes, dtype=torch.bool), 0, x).long() if num_classes > 0 else NotImplemented
+    if num_classes < 1:
+        raise Unsupported("without num_classes, the size of its result depends on the data")
+    return take(torch.eye(num_classes, dtype=torch.bool), 0, x).long()
 
 
 @rule("tril", "triu", with_op=True)

@@ -13,7 +13,8 @@ from toolgen.quantize.layers.matrix import Linear, MatMul
 
 @rule("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if varies(weight) or varies(bias) or weight.ndim != 2 or (bias is not None and bias.ndim != 1):
+    is_layer = x.is_floating_point() and weight.ndim == 2 and (bias is None or bias.ndim == 1)
+    if varies(weight) or varies(bias) or not is_layer:
         product = x @ weight.t()
         return product if bias is None else product + bias
     bias = torch.zeros(len(weight)) if bias is None else bias.expand(len(weight))
@@ -39,12 +40,12 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
 
 @rule("addmm", "baddbmm", "addmv")
 def add_product(x: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    product = matmul(left, right) * alpha
+    product = left @ right * alpha
     return product + x * beta if beta else product
 
 
 @rule("bilinear")
 def bilinear(left: Tensor, right: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     halfway = linear(right, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
-    product = matmul(halfway, left.unsqueeze(-1)).squeeze(-1)
+    product = (halfway @ left.unsqueeze(-1)).squeeze(-1)
     return product if bias is None else product + bias

@@ -71,7 +71,7 @@ def slice_axis(x: Tensor, dim: int = 0, start: int | None = None, end: int | Non
 @rule("select")
 def select(x: Tensor, dim: int, index: int | Tensor) -> Tensor:
     if isinstance(index, Tensor):
-        return x.index_select(dim, index).squeeze(dim)
+        return torch.ops.aten.index(x, [*[None] * (dim % x.ndim), index.reshape(1)]).squeeze(dim)
     return x.narrow(dim, index % x.shape[dim], 1).squeeze(dim)
 
 

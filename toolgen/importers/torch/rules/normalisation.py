@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from toolgen.importers.torch.rules.pointwise import scale_and_shift
-from toolgen.importers.torch.tracing import emit, rule, varies
+from toolgen.importers.torch.tracing import emit, remark, rule, varies
 from toolgen.ir.ops.normalisation import MAX_NORM_LENGTH
 from toolgen.quantize.layers.normalisation import Norm
 
@@ -21,7 +21,10 @@ def _normalise(
     rows, length = x.flatten(-len(shape)), math.prod(shape)
     gamma = torch.ones(length) if weight is None else weight.reshape(-1).float()
     beta = torch.zeros(length) if bias is None else bias.reshape(-1).float()
-    if length > MAX_NORM_LENGTH:
+    if length == 1 and centred:
+        remark("each group that is normalised has one value, which leaves only the bias")
+        result = beta.expand(rows.shape)
+    elif length > MAX_NORM_LENGTH:
         rows = rows - rows.mean(-1, keepdim=True) if centred else rows
         result = rows * (rows.square().mean(-1, keepdim=True) + epsilon).rsqrt()
         result = result if weight is None else result * gamma
@@ -65,7 +68,7 @@ def group_norm(
 def batch_norm(
     x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float, *_: Any
 ) -> Tensor:
-    if mean is None:
+    if mean is None or training:
         by_channel = x.transpose(0, 1)
         return _per_channel(layer_norm(by_channel, by_channel.shape[1:], eps=eps).transpose(0, 1), weight, bias)
     gain = (1 if weight is None else weight) / (variance + eps).sqrt()
@@ -90,7 +93,7 @@ def batch_norm_and_statistics(x: Tensor, weight: Any, bias: Any, mean: Any, vari
 @rule("_native_batch_norm_legit", "native_batch_norm")
 def batch_norm_of_any_mode(x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
     statistics = rest[:2] if len(rest) == 5 else (None, None)
-    return batch_norm(x, weight, bias, statistics[0], statistics[1], False, 0, rest[-1]), None, None
+    return batch_norm(x, weight, bias, statistics[0], statistics[1], rest[-3], 0, rest[-1]), None, None
 
 
 @rule("native_layer_norm")

@@ -87,8 +87,8 @@ def arithmetic(op: Any, left: Any, right: Any, alpha: Any = 1, rounding_mode: st
         right = right * alpha
     dtype = torch.result_type(left, right)
     if rounding_mode:
-        return getattr(torch, rounding_mode)(left / right).to(dtype)
-    if dtype == torch.bool:
+        return getattr(torch, rounding_mode)(left / right) if dtype.is_floating_point else NotImplemented
+    if dtype == torch.bool and name != "div":
         return function("logical_or" if name == "add" else "logical_and", left, right)
     result: Any = NotImplemented
     if (dtype.is_floating_point or name == "div") and not varies(right):
@@ -137,12 +137,9 @@ def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     return start + weight * (end - start)
 
 
-@rule("bitwise_not", "bitwise_and", "bitwise_or", "bitwise_xor", "logical_xor", with_op=True)
-def logic(op: Any, *operands: Any) -> Tensor:
-    name = op.overloadpacket.__name__.replace("bitwise", "logical")
-    if "bitwise" in op.name() and torch.result_type(operands[0], operands[-1]) != torch.bool:
-        return NotImplemented
-    return function("ne", *(x.bool() for x in operands)) if name == "logical_xor" else function(name, *operands)
+@rule("logical_xor")
+def logical_xor(left: Tensor, right: Tensor) -> Tensor:
+    return function("ne", left.bool(), right.bool())
 
 
 @rule(ANY_POINTWISE, "hardswish", "log_sigmoid", "floor_divide", with_op=True)
@@ -150,7 +147,7 @@ def activation(op: Any, *args: Any, **kwargs: Any) -> Tensor:
     tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)]
     x, *others = [arg for arg in tensors if varies(arg)] or tensors
     scalars = all(arg is x or (arg.numel() == 1 and arg.ndim <= x.ndim) for arg in tensors)
-    tabulates = x.is_floating_point() or x.dtype in (torch.int8, torch.uint8)
+    tabulates = x.is_floating_point() or (x.dtype in (torch.int8, torch.uint8) and "floor_divide" not in op.name())
     if others or not scalars or not tabulates or keeps_float() or len(op._schema.returns) != 1:
         return NotImplemented
     exponent = f"{args[1]:g}" if op is aten.pow.Tensor_Scalar else ""
@@ -168,8 +165,7 @@ def device_function(op: Any, *operands: Any, **kwargs: Any) -> Tensor:
     dtype = torch.result_type(operands[0], operands[-1])
     if name in PREDICATES and not name.startswith("logical") and dtype.is_floating_point and not keeps_float():
         return getattr(torch, name)(operands[0] - operands[1], 0)  # the difference needs no common scale
-    result = function(name, *operands)
-    return result.to(dtype) if name in ("pow", "fmod", "floor", "ceil", "trunc", "round") else result
+    return function(name, *operands)
 
 
 def function(name: str, *operands: Any) -> Tensor:

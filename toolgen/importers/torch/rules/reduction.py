@@ -23,7 +23,7 @@ def _axes(x: Tensor, dim: Axes) -> tuple[int, ...]:
 @rule("sum", "mean", with_op=True)
 def total(op: Any, x: Tensor, dim: Axes = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
     if not (dtype or x.dtype).is_floating_point:
-        return axis_by_axis(op, x.long(), dim, keepdim)
+        return axis_by_axis(op, x, dim, keepdim, dtype)
     axes, x = _axes(x, dim), x.float()
     if long := tuple(axis for axis in axes if x.shape[axis] > 1):
         x = emit(Sum(long, op.overloadpacket.__name__ == "mean"), x)
@@ -33,10 +33,14 @@ def total(op: Any, x: Tensor, dim: Axes = None, keepdim: bool = False, dtype: to
 @rule("amax", "amin", "prod", "any", with_op=True)
 def axis_by_axis(op: Any, x: Tensor, dim: Axes = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     axes, name = _axes(x, dim), op.overloadpacket.__name__
-    x = x.bool() if name == "any" else x
+    dtype = dtype or getattr(torch, name)(torch.zeros(1, dtype=x.dtype)).dtype
+    if name == "any":
+        x = x.bool()
+    elif name in ("sum", "prod"):  # the device's integer sums have 64 bits, and wrap to fewer just as well
+        x = x.float() if dtype.is_floating_point else x.to(dtype).long()
     for axis in axes:
         x = emit(Reduce(name, axis), x) if x.shape[axis] > 1 else x
-    return x if keepdim else x.squeeze(axes)
+    return (x if keepdim else x.squeeze(axes)).to(dtype)
 
 
 @rule("all")
@@ -48,7 +52,7 @@ def all_true(x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
 def position(op: Any, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     if dim is None:
         return op(x.reshape(-1), 0).reshape([1] * x.ndim if keepdim else [])
-    result = emit(Reduce(op.overloadpacket.__name__, dim % x.ndim), x)
+    result = emit(Reduce(op.overloadpacket.__name__, dim % x.ndim), x.byte() if x.dtype == torch.bool else x)
     return result if keepdim else result.squeeze(dim)
 
 
@@ -63,7 +67,9 @@ def extreme(op: Any, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
 
 @rule("cumsum")
 def cumsum(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    return emit(Reduce("cumsum", dim % x.ndim), x.float() if (dtype or x.dtype).is_floating_point else x.long())
+    if (dtype or x.dtype).is_floating_point:
+        return emit(Reduce("cumsum", dim % x.ndim), x.float())
+    return emit(Reduce("cumsum", dim % x.ndim), x.to(dtype or x.dtype).long()).to(dtype or torch.int64)
 
 
 @rule("var", "std", "var_mean", "std_mean", with_op=True)
@@ -87,12 +93,12 @@ def vector_norm(
         return x.abs().amax(axes, keepdim) if order > 0 else x.abs().amin(axes, keepdim)
     if order == 2:
         return x.square().sum(axes, keepdim).sqrt()
-    return x.abs().pow(order).sum(axes, keepdim).pow(1 / order) if order else NotImplemented
+    return x.abs().pow(order).sum(axes, keepdim).pow(1 / order) if order else (x != 0).sum(axes, keepdim).float()
 
 
 @rule("logsumexp")
 def logsumexp(x: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
-    axes = _axes(x, dim)
+    axes, x = _axes(x, dim), x.float()
     largest = x.amax(axes, keepdim=True)
     result = (x - largest).exp().sum(axes, keepdim=True).log() + largest
     return result if keepdim else result.squeeze(axes)

@@ -1,0 +1,109 @@
+"""Find the float arithmetic that stands for counting. PyTorch does it exactly, and a calibrated scale would not.
+
+There are two kinds. One starts from integers and is rounded or compared again: `(place / width).floor()`. The other
+is a clock, which counts calls or events and may run far beyond what calibration saw: `sin(self.calls * step)`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor, fx
+
+from toolgen.importers.torch.origins import operator_name
+
+CASTS = ("to", "to_copy", "type_as")
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+ROUNDINGS = ("floor", "ceil", "trunc", "round", "floor_divide", "remainder", "fmod")
+SUMS = ("sum", "mean", "cumsum", "cat", "stack", "copy", "item", "local_scalar_dense", "unsafe_view", "getitem")
+
+
+def counting(calls: Sequence[fx.Node], inputs: Iterable[fx.Node], states: Mapping[fx.Node, fx.Node]) -> set[fx.Node]:
+    """The calls and states to keep in float32. `calls` are those that vary, and `states` maps each to its update."""
+    variable = {*calls, *states, *inputs}
+    driven = _downstream(set(inputs), calls, states, lambda node: True)
+    measured = {node for node in variable - states.keys() if _is_float(node) and not _keeps_counts(node)}
+    exact = variable - (_downstream(measured, calls, states, _is_float) & driven)
+    counts = set(filter(_is_float, exact))
+
+    counters = {state for state in states if state not in driven or _accumulates(state, states[state], exact)}
+    clocks = _downstream(counters, calls, {}, lambda node: node in exact and _keeps_time(node)) & counts
+    wanted = [*clocks, *(node for node in calls if _decides(node, clocks) and _operands_are(counts, variable, node))]
+    kept: set[fx.Node] = set()
+    while wanted:
+        if (node := wanted.pop()) not in kept:
+            kept.add(node)
+            sources = [states[node]] if node in states else node.all_input_nodes
+            wanted += [x for x in sources if x in counts and (x in states or _keeps_time(x))]
+    return kept
+
+
+def _downstream(
+    found: set[fx.Node], calls: Sequence[fx.Node], states: Mapping[fx.Node, fx.Node], passes: Callable[[fx.Node], bool]
+) -> set[fx.Node]:
+    """These nodes and all that depend on them, in this call or a later one, through nodes that pass."""
+    while True:
+        for node in calls:
+            if passes(node) and found.intersection(node.all_input_nodes):
+                found.add(node)
+        new = {state for state, update in states.items() if update in found} - found
+        if not new:
+            return found
+        found |= new
+
+
+def _value(node: fx.Node) -> object:
+    value = node.meta.get("val")
+    return value[0] if isinstance(value, tuple | list) and value else value
+
+
+def _is_float(node: fx.Node) -> bool:
+    value = _value(node)
+    return isinstance(value, torch.SymFloat) or (isinstance(value, Tensor) and value.is_floating_point())
+
+
+def _keeps_counts(node: fx.Node) -> bool:
+    """Whether it is simple arithmetic or movement. A table of 256 entries already serves bytes exactly."""
+    if node.op == "placeholder":
+        return False
+    if any(getattr(_value(x), "dtype", None) in (torch.int8, torch.uint8) for x in node.all_input_nodes):
+        return False
+    is_simple = torch.Tag.pointwise in getattr(node.target, "tags", ()) or getattr(node.target, "is_view", False)
+    return is_simple or node.target is operator.truediv or operator_name(node) in (*CASTS, *ROUNDINGS, *SUMS)
+
+
+def _keeps_time(node: fx.Node) -> bool:
+    """A flag has a known range, and so has what is looked up in a table. Rotary embeddings multiply matrices."""
+    is_flag = getattr(_value(node), "dtype", None) == torch.bool
+    return not is_flag and (_keeps_counts(node) or operator_name(node) in ("matmul", "mm", "bmm", "outer", "einsum"))
+
+
+def _decides(node: fx.Node, clocks: set[fx.Node]) -> bool:
+    """Whether the smallest error in an operand can change its result by a whole step."""
+    name, value = operator_name(node), _value(node)
+    if not _is_float(node) and clocks.intersection(node.all_input_nodes):
+        return True
+    if name in CASTS:
+        return isinstance(value, Tensor) and not value.is_floating_point() and value.dtype != torch.bool
+    if name in COMPARISONS:  # the rule for these sees through a cast by itself
+        return any(_is_float(x) and operator_name(x) not in CASTS for x in node.all_input_nodes)
+    return _is_float(node) and (name in ROUNDINGS or bool(node.kwargs.get("rounding_mode")))
+
+
+def _operands_are(counts: set[fx.Node], variable: set[fx.Node], node: fx.Node) -> bool:
+    floats = {x for x in node.all_input_nodes if x in variable and _is_float(x)}
+    return floats <= counts and (bool(floats) or node in counts)
+
+
+def _accumulates(state: fx.Node, update: fx.Node, exact: set[fx.Node]) -> bool:
+    """As `self.events += x > limit` does."""
+    seen, waiting = set(), [(update, False)]
+    while waiting:
+        node, has_added = step = waiting.pop()
+        if step not in seen and node in exact:
+            seen.add(step)
+            has_added |= operator_name(node) in ("add", "sub")
+            waiting += [(x, has_added) for x in node.all_input_nodes]
+    return (state, True) in seen
