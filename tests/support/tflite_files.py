@@ -15,6 +15,8 @@ import tflite
 from tflite_micro.python.tflite_micro import runtime
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
+ARENA_BYTES = 64 << 20  # so large that it comes zeroed, as a static one is: TFLM reads fields that it never sets
+
 # Operators whose options are not named after them.
 OPTIONS = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "Pool2D"),
@@ -108,9 +110,9 @@ class File:
         return bytes(builder.Output())
 
 
-def run_tflm(data, samples, arena_bytes=8 << 20):
+def run_tflm(data, samples):
     """The outputs of calls in a row, each sample being a list of arrays."""
-    interpreter = runtime.Interpreter.from_bytes(data, arena_size=arena_bytes)
+    interpreter = runtime.Interpreter.from_bytes(data, arena_size=ARENA_BYTES)
     count, results = tflite.Model.GetRootAs(data).Subgraphs(0).OutputsLength(), []
     for sample in samples:
         for index, array in enumerate(sample):

@@ -52,6 +52,7 @@ class Translation:
     assigned: dict[object, Tensor] = field(default_factory=dict)  # the latest value of each variable
     initial: dict[object, Array] = field(default_factory=dict)
     states: dict[object, State] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def value(self, tensor: file.Tensor) -> Tensor:
         if tensor not in self.values:
@@ -72,6 +73,9 @@ class Call:
     def __init__(self, translation: Translation, operator: file.Operator) -> None:
         self.translation, self.operator, self.options = translation, operator, operator.options
         self.origin = Origin(operator.outputs[0].name if operator.outputs else "")
+
+    def warn(self, text: str) -> None:
+        self.translation.warnings.append(f"{self.operator.name} at {self.origin.layer!r}: {text}")
 
     def has(self, index: int) -> bool:
         return index < len(self.operator.inputs) and self.operator.inputs[index] is not None

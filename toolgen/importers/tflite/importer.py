@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,19 +32,21 @@ def is_quantised(model: file.Model) -> bool:
     return has_scales or not any(y.dtype.kind == "f" for y in computed)
 
 
-def to_graph(model: file.Model, name: str) -> Graph:
+def to_graph(model: file.Model, name: str, warn: Callable[[str], None] = print) -> Graph:
     if any(operator.name == "ethos-u" for graph in model.subgraphs for operator in graph.operators):
         raise ToolgenError(f"{name} is already compiled by Vela. Give the .tflite that went into Vela.")
-    importer = _Importer(model)
+    importer, translation = _Importer(model), Translation()
     try:
         with np.errstate(all="ignore"):
-            graph = importer.main()
+            importer.main(translation)
     except GraphError as error:
         if not importer.refusals:
             raise ToolgenError(f"{name}: {error}") from None
     if importer.refusals:
         raise ToolgenError(_refusal_message(name, importer.refusals))
-    return graph
+    for text in translation.warnings:
+        warn(f"warning: {name}: {text}")
+    return translation.graph
 
 
 def _refusal_message(name: str, refusals: dict[tuple[str, str], list[str]]) -> str:
@@ -63,9 +65,8 @@ class _Importer:
         self._initialised: set[int] = set()
         self._weight_bytes = 0
 
-    def main(self) -> Graph:
-        subgraph, translation = self._model.subgraphs[0], Translation()
-        graph = translation.graph
+    def main(self, translation: Translation) -> None:
+        subgraph, graph = self._model.subgraphs[0], translation.graph
         require(subgraph.inputs and subgraph.outputs, "the model has no input, or no output")
         require(len(set(subgraph.inputs)) == len(subgraph.inputs), "an input is listed twice")
         translation.values.update((tensor, blank(tensor)) for tensor in subgraph.inputs)
@@ -74,7 +75,6 @@ class _Importer:
         graph.outputs = [_port(translation.value(tensor)) for tensor in subgraph.outputs]
         graph.states = [replace(state, update=translation.assigned[key]) for key, state in translation.states.items()]
         graph.prune()
-        return graph
 
     def _run(self, translation: Translation, subgraph: file.Subgraph, may_call: bool) -> None:
         for operator in subgraph.operators:
@@ -120,7 +120,7 @@ class _Importer:
 
 
 def _port(tensor: Tensor) -> Port:
-    return Port(tensor, tuple(range(len(tensor.shape))))
+    return Port(tensor, tuple(range(len(tensor.shape))), stated=tensor.quant)
 
 
 def _translate(call: Call) -> None:
@@ -134,7 +134,8 @@ def _translate(call: Call) -> None:
     stated = [tensor for tensor in operator.outputs if tensor.type != "resource"]
     require(len(outputs) == len(stated), f"it has {len(stated)} outputs, not {len(outputs)}")
     for tensor, y in zip(stated, outputs, strict=True):
-        call.translation.values[tensor] = _as_stated(call, y, blank(tensor))
+        unknown = operator.custom_options is not None and not tensor.shape  # to the converter
+        call.translation.values[tensor] = y if unknown else _as_stated(call, y, blank(tensor))
 
 
 def _as_stated(call: Call, y: Tensor, stated: Tensor) -> Tensor:

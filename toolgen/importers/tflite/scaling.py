@@ -1,8 +1,4 @@
-"""From a file's scales to integers, as TFLM does it.
-
-Whether a product of scales is taken in float32 or in float64 changes the last bits of a multiplier, and TFLM's
-operators differ in that. So each rule says which, and `np.float32` there is never an accident.
-"""
+"""From a file's scales to integers, as TFLM does it. Products and ratios of scales are taken in float64."""
 
 from __future__ import annotations
 
@@ -13,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tflite import ActivationFunctionType as Activation
 
-from toolgen.ir import Array, Quant, Requant, Tensor
+from toolgen.ir import Array, Quant, Requant, Rounding, Tensor
 from toolgen.ir.fixed_point import rescale, wide
 from toolgen.ir.tensor import require
 
@@ -32,8 +28,8 @@ class Factor(NamedTuple):
     shift: int
 
     @classmethod
-    def of(cls, real: float | np.floating) -> Factor:
-        require(abs(float(real)) < 1 << 30, f"its scales give the factor {real:.3g}, which is too large")
+    def of(cls, real: float) -> Factor:
+        require(abs(real) < 1 << 30, f"its scales give the factor {real:.3g}, which is too large")
         fraction, shift = math.frexp(real)
         multiplier = int(round_away(fraction * (1 << 31)))
         if abs(multiplier) == 1 << 31:
@@ -42,6 +38,9 @@ class Factor(NamedTuple):
 
     def apply(self, values: ArrayLike) -> Array:
         return rescale(values, self.multiplier, self.shift)
+
+
+ONE = Factor(1 << 30, 1)
 
 
 def round_away(values: ArrayLike) -> Array:
@@ -59,8 +58,8 @@ def quant(x: Tensor) -> Quant:
     return x.quant
 
 
-def scale32(x: Tensor) -> np.float32:
-    return np.float32(quant(x).scale)
+def scale(x: Tensor) -> float:
+    return quant(x).scale
 
 
 def real_limits(activation: int) -> tuple[float, float]:
@@ -70,12 +69,16 @@ def real_limits(activation: int) -> tuple[float, float]:
 
 def limits(y: Tensor, activation: int = Activation.NONE) -> tuple[int, int]:
     """The stored values that a fused activation lets through."""
-    steps = np.clip(np.array(real_limits(activation), np.float32) / scale32(y), -1e9, 1e9)
+    steps = np.clip(np.array(real_limits(activation), np.float32) / np.float32(scale(y)), -1e9, 1e9)
     low, high = np.clip(round_away(steps) + quant(y).zero_point, np.iinfo(y.dtype).min, np.iinfo(y.dtype).max)
     return int(low), int(high)
 
 
-def requant(factors: list[Factor], y: Tensor, activation: int = Activation.NONE) -> Requant:
-    """For sums of 32 bits."""
+def requant(factors: list[Factor], y: Tensor, activation: int = Activation.NONE, long_sums: bool = False) -> Requant:
+    """With `long_sums`, of 64 bits, TFLM keeps 16 bits of each multiplier, and rounds once."""
     multipliers, shifts = wide(factors).T
-    return Requant(multipliers, shifts, quant(y).zero_point, *limits(y, activation))
+    if long_sums:
+        require(shifts.max() < 8, "its scales give a factor that is too large")
+        multipliers = np.minimum((multipliers + (1 << 15)) >> 16, 0x7FFF) << 16
+    rounding = Rounding.SINGLE if long_sums else Rounding.DOUBLE
+    return Requant(multipliers, shifts, quant(y).zero_point, *limits(y, activation), y.dtype, rounding)

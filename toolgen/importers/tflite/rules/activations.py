@@ -6,51 +6,156 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from tflite import ActivationFunctionType as Activation
 
-from toolgen.importers.tflite import nonlinear
 from toolgen.importers.tflite.call import Call, rule
-from toolgen.importers.tflite.scaling import Factor, quant, round_away, scale32
-from toolgen.ir import Array, Tensor, ops
-from toolgen.ir.fixed_point import INT32_MAX, shift_right
-from toolgen.ir.tensor import INT8, UINT8, require
+from toolgen.importers.tflite.rules.plain import clamp
+from toolgen.importers.tflite.scaling import Factor, limits, quant, real_limits, requant, round_away, scale
+from toolgen.ir import Array, Tensor, curves, ops
+from toolgen.ir.fixed_point import HIGHEST, LOWEST, rescale, shift_right
+from toolgen.ir.ops.lstm import Squash
+from toolgen.ir.ops.requantize import Prelu, Requantize
+from toolgen.ir.tensor import FLOAT32, INT8, INT16, QUANTISED, require
+
+EVERY_INT8 = np.arange(-128, 128)
 
 
-def table(call: Call, x: Tensor, function: Callable[[Array], Array]) -> Tensor:
+def _table(call: Call, x: Tensor, function: Callable[[Array], Array]) -> Tensor:
     """`function` takes the input less its zero point, and gives stored values, which saturate."""
-    y, first = call.output, np.iinfo(x.dtype).min
-    require(y.dtype in (INT8, UINT8), f"its output is {y.dtype}")
-    entries = function(np.arange(first, first + 256) - quant(x).zero_point)
-    stored = np.clip(entries, np.iinfo(y.dtype).min, np.iinfo(y.dtype).max).astype(y.dtype)
-    if x.dtype == y.dtype and np.array_equal(stored, np.arange(first, first + 256)):
-        return x
-    return call.cast(call.add(ops.Table(stored.view(INT8)), x), y.dtype)
+    entries = np.clip(function(EVERY_INT8 - quant(x).zero_point), -128, 127).astype(INT8)
+    return x if np.array_equal(entries, EVERY_INT8) else call.add(ops.Table(entries), x)
+
+
+def _apply(call: Call, op: ops.Op, x: Tensor, *constants: Tensor) -> Tensor:
+    """An elementwise operator, or its table where that can be had."""
+    operands = [constant.data.ravel() for constant in constants if constant.data is not None and constant.size == 1]
+    if x.dtype == op.result(x, *constants).dtype == INT8 and len(operands) == len(constants):
+        return _table(call, x, lambda _: op.compute(EVERY_INT8, *operands))
+    return call.add(op, x, *constants)
+
+
+def rescaled(call: Call, x: Tensor, factor: Factor, activation: int = Activation.NONE) -> Tensor:
+    y = call.output
+    return _apply(
+        call, Requantize(quant(x).zero_point, *factor, quant(y).zero_point, y.dtype, *limits(y, activation)), x
+    )
+
+
+@rule("RELU")
+def relu(call: Call) -> Tensor:
+    if (x := call.input(0, *QUANTISED, FLOAT32)).dtype == FLOAT32:
+        return clamp(call, x, 0, math.inf)
+    return rescaled(call, x, Factor.of(scale(x) / scale(call.output)), Activation.RELU)
+
+
+@rule("RELU6")
+def relu6(call: Call) -> Tensor:
+    """TFLM clamps by the input's scale, and does not rescale."""
+    x = call.input(0, *QUANTISED, FLOAT32)
+    return clamp(call, x, *(real_limits(Activation.RELU6) if x.dtype == FLOAT32 else limits(x, Activation.RELU6)))
+
+
+def _two_slopes(call: Call, x: Tensor, slopes: Tensor, positive: Factor, negative: Factor) -> Tensor:
+    slope_zero_point = slopes.quant.zero_point if slopes.quant else 0
+    op = Prelu(quant(x).zero_point, slope_zero_point, requant([positive], call.output), *negative)
+    return _apply(call, op, x, slopes)
+
+
+@rule("LEAKY_RELU")
+def leaky_relu(call: Call) -> Tensor:
+    x, step = call.input(0, *QUANTISED), scale(call.output)
+    negative = Factor.of(scale(x) * call.options["alpha"] / step)
+    return _two_slopes(call, x, Tensor.constant(np.ones(1, x.dtype)), Factor.of(scale(x) / step), negative)
+
+
+@rule("PRELU")
+def prelu(call: Call) -> Tensor:
+    x, slopes, step = call.input(0, *QUANTISED), call.input(1, *QUANTISED), scale(call.output)
+    negative = Factor.of(scale(x) * scale(slopes) / step)
+    return _two_slopes(call, x, slopes, Factor.of(scale(x) / step), negative)
+
+
+@rule("ABS")
+def absolute(call: Call) -> Tensor:
+    if (x := call.input(0, *QUANTISED, FLOAT32)).quant is None:
+        return call.function("abs", x)
+    factor = Factor.of(scale(x) / scale(call.output))
+    return _two_slopes(call, x, Tensor.constant(-np.ones(1, x.dtype)), factor, factor)
 
 
 @rule("LOGISTIC", "TANH")
 def squash(call: Call) -> Tensor:
-    x, is_tanh = call.input(0, INT8), call.operator.name == "TANH"
-    fraction, shift = math.frexp(quant(x).scale * (1 << 27))
+    x, is_tanh = call.input(0, *QUANTISED, FLOAT32), call.operator.name == "TANH"
+    if x.dtype == FLOAT32:
+        return call.function("tanh" if is_tanh else "sigmoid", x)
+    if x.dtype == INT16:
+        return call.add(_squash_int16(x, is_tanh), x)
+    fraction, shift = math.frexp(scale(x) * (1 << 27))
     require(0 <= shift <= 62, "its input's scale is out of range")
     factor, radius = Factor(int(round_away(fraction * (1 << 31))), shift), (15 << 27) >> shift
 
     def entries(steps: Array) -> Array:
         q4 = factor.apply(steps)
-        inside = shift_right(nonlinear.tanh(q4), 24) if is_tanh else shift_right(nonlinear.logistic(q4), 23) - 128
+        inside = shift_right(curves.tanh(q4), 24) if is_tanh else shift_right(curves.logistic(q4), 23) - 128
         return np.select([steps <= -radius, steps >= radius], [-128, 127], inside)
 
-    return table(call, x, entries)
+    return _table(call, x, entries)
 
 
-@rule("QUANTIZE")
-def quantize(call: Call) -> Tensor:
-    x, y = call.input(0, INT8, UINT8), call.output
-    factor = Factor.of(quant(x).scale / quant(y).scale)
-    return table(call, x, lambda steps: factor.apply(steps) + quant(y).zero_point)
+def _squash_int16(x: Tensor, is_tanh: bool) -> Squash:
+    require(not quant(x).zero_point, "its int16 input has a zero point")
+    power, multiplier, shift = math.log2(scale(x)) + 12, scale(x) * (3 << 12), 0
+    if abs(power - round(power)) < 1e-3 and round(power) in (0, is_tanh):
+        multiplier = 3 << round(power)
+    else:
+        while multiplier <= HIGHEST / 2 and shift <= 30:
+            multiplier, shift = 2 * multiplier, shift + 1
+    return Squash("tanh" if is_tanh else "sigmoid", int(multiplier), shift)
 
 
-@rule("SOFTMAX")
-def softmax(call: Call) -> Tensor:
-    x = call.input(0, INT8)
-    real = min(call.options["beta"] * float(scale32(x)) * (1 << 26), INT32_MAX)
-    require(real > 1, "its beta or its input's scale is too small")
-    return call.add(ops.Softmax.of(real / (1 << 26)), x)
+@rule("HARD_SWISH")
+def hard_swish(call: Call) -> Tensor:
+    """In 16 bits: the input on the output's scale, times a ramp from 0 at -3 to 1 at 3."""
+    x, y = call.input(0, INT8), call.output
+    fine = scale(x) / 128
+    to_output, to_ramp = Factor.of(fine / scale(y)), Factor.of(fine / (3 / 32768))
+    require(to_output.shift <= 0, "its output's scale is too small")
+
+    def times(values: Array, factor: Factor) -> Array:
+        return np.asarray((values * min((factor.multiplier + (1 << 15)) >> 16, HIGHEST) + (1 << 14)) >> 15)
+
+    def entries(steps: Array) -> Array:
+        ramp = times(np.clip(steps * 128 << max(to_ramp.shift - 1, 0), LOWEST, HIGHEST), to_ramp)
+        ramp = np.clip(2 * ramp, LOWEST, HIGHEST) if to_ramp.shift > 0 else shift_right(ramp, -to_ramp.shift)
+        product = np.trunc(((ramp - LOWEST) >> 1) * times(steps * 128, to_output) / (1 << 15))
+        return shift_right(product.astype(int), -to_output.shift) + quant(y).zero_point
+
+    return _table(call, x, entries)
+
+
+@rule("ELU")
+def elu(call: Call) -> Tensor:
+    x, y = call.input(0, INT8), call.output
+
+    def entries(steps: Array) -> Array:
+        real = steps.astype(FLOAT32) * np.float32(scale(x))
+        bent = np.where(real < 0, np.exp(real, dtype=float).astype(FLOAT32) - 1, real)
+        return round_away(np.nan_to_num(bent * (1 / np.float32(scale(y))))) + quant(y).zero_point
+
+    return _table(call, x, entries)
+
+
+@rule("RSQRT")
+def rsqrt(call: Call) -> Tensor:
+    """TFLM stops at a negative input. Here it gives what 0 does, the largest value."""
+    x, y = call.input(0, INT8, FLOAT32), call.output
+    if x.dtype == FLOAT32:
+        return call.function("rsqrt", x)
+    factor = Factor.of(1 / (math.sqrt(scale(x)) * scale(y)))
+
+    def entries(steps: Array) -> Array:
+        multiplier, shift = curves.inverse_root(np.maximum(steps, 1))
+        scaled = rescale(rescale(1, multiplier, shift + 20), factor.multiplier, factor.shift - 20)
+        return np.where(steps <= 0, 127, scaled + quant(y).zero_point)
+
+    return _table(call, x, entries)

@@ -175,7 +175,9 @@ def _blocks(call: Call) -> tuple[Tensor, list[int], list[int], list[int]]:
 @rule("SPACE_TO_BATCH_ND")
 def space_to_batch(call: Call) -> Tensor:
     x, (rows, columns), before, after = _blocks(call)
-    x = call.add(ops.Pad((0, *before, 0), (0, *after, 0), _zero(call.output)), x)
+    if any(before + after) and _zero(call.output):
+        call.warn("like TFLM, it pads with a stored 0, not the zero point, so its edges differ from LiteRT's")
+    x = call.add(ops.Pad((0, *before, 0), (0, *after, 0), 0), x)
     batch, height, width, depth = x.shape
     x = call.reshape(x, (batch, height // rows, rows, width // columns, columns, depth))
     return call.transpose(x, (2, 4, 0, 1, 3, 5))

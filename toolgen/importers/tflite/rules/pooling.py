@@ -6,18 +6,22 @@ import numpy as np
 
 from toolgen.importers.tflite.call import Call, rule
 from toolgen.importers.tflite.rules.movement import take
+from toolgen.importers.tflite.rules.plain import fused_activation
 from toolgen.importers.tflite.rules.weighted import window
 from toolgen.importers.tflite.scaling import limits, round_away
 from toolgen.ir import Tensor, ops
-from toolgen.ir.tensor import FLOAT32, INT8, require
+from toolgen.ir.ops.sums import FixedBilinear
+from toolgen.ir.tensor import FLOAT32, INT8, QUANTISED, require
 from toolgen.ir.window import Pair
 
 
 @rule("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pool(call: Call) -> Tensor:
-    x, options = call.input(0, INT8, rank=4), call.options
+    x, options = call.input(0, *QUANTISED, FLOAT32, rank=4), call.options
     geometry = window(call, (options["filter_height"], options["filter_width"]), (x.shape[1], x.shape[2]))
     kind = ops.MaxPool if call.operator.name == "MAX_POOL_2D" else ops.AvgPool
+    if x.dtype == FLOAT32:
+        return fused_activation(call, call.add(kind(geometry), x))
     return call.add(kind(geometry, *limits(call.output, options["fused_activation_function"])), x)
 
 
@@ -36,3 +40,10 @@ def resize_nearest(call: Call) -> Tensor:
         source = centres * (np.float32(extent - ends) / np.float32(size - ends))
         x = take(call, x, axis, np.minimum(round_away(source) if corners else np.floor(source), extent - 1))
     return x
+
+
+@rule("RESIZE_BILINEAR")
+def resize_bilinear(call: Call) -> Tensor:
+    corners, centres = bool(call.options["align_corners"]), bool(call.options["half_pixel_centers"])
+    require(not (corners and centres), "it has both align_corners and half_pixel_centers")
+    return call.add(FixedBilinear(_new_size(call), corners, centres), call.input(0, INT8, rank=4))

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from tflite import Padding
 
 from toolgen.importers.tflite.call import Call, rule
-from toolgen.importers.tflite.scaling import Factor, quant, requant, scale32
+from toolgen.importers.tflite.scaling import Factor, quant, requant, scale
 from toolgen.ir import Array, Requant, Tensor, Window, ops
 from toolgen.ir.ops.base import broadcast
-from toolgen.ir.tensor import INT8, INT32, require
+from toolgen.ir.tensor import INT8, INT16, INT32, INT64, QUANTISED, require
 from toolgen.ir.window import Pair
 
 
@@ -31,39 +32,38 @@ def window(call: Call, kernel: Pair, size: Pair) -> Window:
     return Window(kernel, valid.stride, before, (rows - before[0], columns - before[1]), dilation)
 
 
-def bias(call: Call, index: int, count: int) -> Array:
-    values = call.constant(index, INT32).ravel() if call.has(index) else np.zeros(count, INT32)
+def bias(call: Call, index: int, count: int, x: Tensor, missing: np.dtype[Any] = INT32) -> Array:
+    """Its type is that of the sums. On int16 without a bias, that is `missing`."""
+    if not call.has(index):
+        return np.zeros(count, INT32 if x.dtype == INT8 else missing)
+    values = call.constant(index, *((INT32,) if x.dtype == INT8 else (INT16, INT32, INT64))).ravel()
     require(values.size == count, f"it has {values.size} biases for {count} channels")
-    return values
+    return values.astype(INT64) if values.dtype == INT16 else values
 
 
-def _by_channel(call: Call, x: Tensor, axis: int) -> Requant:
+def _by_channel(call: Call, x: Tensor, axis: int, biases: Array) -> Requant:
     weights, y = call.stored(1), call.output
     require(weights.scales.size, "its weights have no scale")
     require(weights.scales.size == 1 or weights.axis == axis, "its weights' scales do not follow the output channels")
     require(not weights.zero_points.any(), "its weights have a zero point, where TFLM needs symmetric ones")
-    factors = [Factor.of(quant(x).scale * float(scale) / quant(y).scale) for scale in weights.scales]
-    return requant(factors, y, call.options["fused_activation_function"])
-
-
-def product_factor(a: Tensor, b: Tensor, output_scale: float) -> Factor:
-    return Factor.of(float(scale32(a) * scale32(b)) / output_scale)
+    factors = [Factor.of(scale(x) * step / scale(y)) for step in weights.scales.tolist()]
+    return requant(factors, y, call.options["fused_activation_function"], biases.dtype == INT64)
 
 
 @rule("CONV_2D", "DEPTHWISE_CONV_2D")
 def conv(call: Call) -> Tensor:
-    x, weights = call.input(0, INT8, rank=4), call.constant(1, INT8, rank=4)
+    x, weights = call.input(0, *QUANTISED, rank=4), call.constant(1, INT8, rank=4)
     axis = 3 if call.operator.name == "DEPTHWISE_CONV_2D" else 0
     require(axis == 0 or len(weights) == 1, f"depthwise weights {list(weights.shape)} do not start with 1")
     weights = np.ascontiguousarray(weights.swapaxes(0, axis))
     geometry = window(call, (weights.shape[1], weights.shape[2]), (x.shape[1], x.shape[2]))
-    op = ops.Conv(weights, bias(call, 2, len(weights)), quant(x).zero_point, _by_channel(call, x, axis), geometry)
-    return call.add(op, x)
+    biases = bias(call, 2, len(weights), x, INT64)
+    return call.add(ops.Conv(weights, biases, quant(x).zero_point, _by_channel(call, x, axis, biases), geometry), x)
 
 
 @rule("TRANSPOSE_CONV")
 def transpose_conv(call: Call) -> Tensor:
-    x, weights, y = call.input(2, INT8, rank=4), call.constant(1, INT8, rank=4), call.output
+    x, weights, y = call.input(2, *QUANTISED, rank=4), call.constant(1, INT8, rank=4), call.output
     require(len(y.shape) == 4, f"its output is {y}, not of rank 4")
     forward = window(call, (weights.shape[1], weights.shape[2]), (y.shape[1], y.shape[2]))
     require(forward.output_size(y.shape) == x.shape[1:3], f"the output {y} does not fit the input {x}")
@@ -72,43 +72,48 @@ def transpose_conv(call: Call) -> Tensor:
         for axis in (0, 1)
     )
     geometry = Window(forward.kernel, forward.stride, forward.before, (max(rows, 0), max(columns, 0)))
-    parameters = weights, bias(call, 3, len(weights)), quant(x).zero_point, _by_channel(call, x, 0)
+    biases = bias(call, 3, len(weights), x).astype(INT32 if x.dtype == INT8 else INT64)
+    parameters = weights, biases, quant(x).zero_point, _by_channel(call, x, 0, biases)
     return call.add(ops.TransposedConv(*parameters, geometry, (max(-rows, 0), max(-columns, 0))), x)
 
 
 @rule("FULLY_CONNECTED")
 def fully_connected(call: Call) -> Tensor:
-    x, matrix, y = call.input(0, INT8), call.input(1, INT8, rank=2), call.output
+    x, matrix, y = call.input(0, *QUANTISED), call.input(1, INT8, rank=2), call.output
     require(not call.options["weights_format"], "its weights are shuffled")
-    weights = call.constant(1)
-    if call.stored(1).scales.size > 1:
-        scaling, zero_point = _by_channel(call, x, 0), 0
+    (count, depth), by_channel = matrix.shape, call.stored(1).scales.size > 1
+    rows, biases = call.reshape(x, (x.size // depth, depth)), bias(call, 2, count, x, INT64)
+    if by_channel:
+        scaling = _by_channel(call, x, 0, biases)
     else:
-        factor = product_factor(x, matrix, quant(y).scale)
-        scaling, zero_point = requant([factor], y, call.options["fused_activation_function"]), quant(matrix).zero_point
-    op = ops.Linear(weights, bias(call, 2, len(weights)), quant(x).zero_point, scaling, zero_point)
-    return call.add(op, call.reshape(x, (x.size // weights.shape[1], weights.shape[1])))
+        factor = Factor.of(scale(x) * scale(matrix) / scale(y))
+        scaling = requant([factor], y, call.options["fused_activation_function"], biases.dtype == INT64)
+    if matrix.data is None and not by_channel and not biases.any():
+        return _matmul(call, rows, matrix, (quant(x).zero_point, quant(matrix).zero_point), scaling)
+    return call.add(ops.Linear(call.constant(1), biases, quant(x).zero_point, scaling, quant(matrix).zero_point), rows)
 
 
 @rule("BATCH_MATMUL")
 def batch_matmul(call: Call) -> Tensor:
-    a, b, y = call.input(0, INT8), call.input(1, INT8), call.output
+    a, b, y = call.input(0, *QUANTISED), call.input(1, *QUANTISED), call.output
     require(min(len(a.shape), len(b.shape)) >= 2, f"{a} by {b} is no matrix product")
-    scaling, zero_points = (
-        requant([product_factor(a, b, quant(y).scale)], y),
-        (quant(a).zero_point, quant(b).zero_point),
-    )
+    scaling = requant([Factor.of(scale(a) * scale(b) / scale(y))], y, long_sums=a.dtype == INT16)
 
     def swapped(x: Tensor) -> Tensor:
         rank = len(x.shape)
         return call.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
 
-    a, b = swapped(a) if call.options["adj_x"] else a, b if call.options["adj_y"] else swapped(b)
-    if b.data is not None and math.prod(b.shape[:-2]) == 1 and not zero_points[1]:
-        weights = b.data.reshape(b.shape[-2:])
-        return call.add(ops.Linear(weights, np.zeros(len(weights), INT32), zero_points[0], scaling), a)
+    left, right = swapped(a) if call.options["adj_x"] else a, b if call.options["adj_y"] else swapped(b)
+    return _matmul(call, left, right, (quant(a).zero_point, quant(b).zero_point), scaling)
+
+
+def _matmul(call: Call, a: Tensor, b: Tensor, zero_points: tuple[int, int], scaling: Requant) -> Tensor:
+    """[..., M, K] by [..., N, K], where the leading axes broadcast."""
     if math.prod(b.shape[:-2]) == 1:
         a = call.reshape(a, (a.size // a.shape[-1], a.shape[-1]))
+        if b.data is not None and b.dtype == INT8 and not zero_points[1]:
+            weights = b.data.reshape(b.shape[-2:])
+            return call.add(ops.Linear(weights, np.zeros(len(weights), INT32), zero_points[0], scaling), a)
     batch = broadcast(*(Tensor(x.shape[:-2], x.dtype) for x in (a, b)))
     a, b = (call.reshape(call.expand(x, batch + x.shape[-2:]), (math.prod(batch), *x.shape[-2:])) for x in (a, b))
     return call.add(ops.MatMul(*zero_points, scaling), a, b)

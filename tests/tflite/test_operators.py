@@ -1,0 +1,63 @@
+"""Each operator against Google's wheel: by the reference, and then on the emulated cores.
+
+TOOLGEN_GRAPHS=20 runs 20 times as many random files.
+"""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+from tests.support.target import run_on_target
+from tests.support.tflite_files import run_tflm
+from tests.tflite.cases import CASES, Maker
+from toolgen import ir, pte
+from toolgen.importers.tflite import file, importer
+
+ROUNDS = int(os.environ.get("TOOLGEN_GRAPHS", "1"))
+CALLS = 4
+# The operators that need kernels which no PyTorch model does. The others get to the target in a longer run.
+OWN_ARITHMETIC = "LSTM|SVDF|^QUANT|PRELU|LEAKY|DIV|SQUARED|TANH|LOGISTIC|SOFTMAX|L2|MEAN|BILINEAR|Detection"
+
+
+def imported(data):
+    model = file.parse(data)
+    return pte.write(importer.to_graph(model, "model.tflite"))
+
+
+def assert_same(results, expected, names):
+    for call, (outputs, wanted) in enumerate(zip(results, expected, strict=True)):
+        for name, got, want in zip(names, outputs, wanted, strict=True):
+            np.testing.assert_array_equal(got, want, f"{name}, call {call}", strict=True)
+
+
+@pytest.mark.parametrize("label", CASES)
+def test_the_reference_equals_tflm(label):
+    lively = 0
+    for seed in range(6 * ROUNDS):
+        maker = Maker(seed)
+        outputs = maker.add_case(label)
+        data, samples = maker.finish(*outputs), maker.samples(CALLS)
+        expected, reference = run_tflm(data, samples), ir.Reference(pte.parse(imported(data)))
+        assert_same([reference.run(sample) for sample in samples], expected, [f"seed {seed}"] * len(outputs))
+        lively += len({results[0].tobytes() for results in expected}) > 1
+    assert lively > 3 * ROUNDS, "the outputs hardly depend on the inputs"
+
+
+@pytest.mark.parametrize(
+    ("board", "kernels", "chosen"),
+    [
+        ("corstone300", "helium", f"{OWN_ARITHMETIC}|CONV|FULLY|MATMUL|POOL|^ADD|VARIABLE"),
+        ("mps2_an386", "dsp", OWN_ARITHMETIC),
+        ("mps2_an505", "portable", "LSTM"),
+    ],
+)
+def test_the_target_equals_tflm(board, kernels, chosen):
+    labels = [label for label in CASES if ROUNDS > 1 or re.search(chosen, label)]
+    for seed in range(ROUNDS):
+        maker = Maker(seed)
+        outputs = [(label, y) for label in labels for y in maker.add_case(label)]
+        data, samples = maker.finish(*(y for _, y in outputs)), maker.samples(CALLS)
+        results = run_on_target(imported(data), samples, board=board, kernels=kernels, interrupts=True)
+        assert_same(results, run_tflm(data, samples), [label for label, _ in outputs])

@@ -1,0 +1,88 @@
+"""TFLM's functions of a row: a loop over the rows round one C function."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+from toolgen.backends.c_text import define, loop_nest, plus, type_suffix
+from toolgen.backends.kernel import AnOp, EmitContext, Kernel
+from toolgen.backends.portable.sources import C
+from toolgen.ir import curves
+from toolgen.ir.footprint import Footprint
+from toolgen.ir.ops import row_functions
+
+LOG_CONSTANTS = {"root_half": curves.ROOT_HALF, "centre": curves.LOG_CENTRE, "log_two": curves.LOG_TWO}
+LOG_CONSTANTS |= zip(("cubic", "quadratic", "constant", "linear"), curves.LOG_TERMS, strict=True)
+
+
+class RowFunction(Kernel[AnOp]):
+    stem: str
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"portable_{self.function}"
+
+    @property
+    def function(self) -> str:
+        return f"{self.stem}_{type_suffix(self.x.dtype, self.y.dtype)}"
+
+    def footprint(self) -> Footprint:
+        return Footprint(overlaps={0: 0} if self.x.dtype == self.y.dtype else {})
+
+    def definitions(self, context: EmitContext) -> str:
+        return ""
+
+    @abstractmethod
+    def arguments(self, context: EmitContext) -> str:
+        """Those before the row."""
+
+    def emit(self, context: EmitContext) -> str:
+        context.include(C / "row_functions.h", **{name: str(value) for name, value in LOG_CONSTANTS.items()})
+        length, arguments = self.x.shape[-1], self.arguments(context)
+
+        def call(at: str) -> str:
+            return f"{self.function}({arguments}, {plus('input0', at)}, {plus('output', at)}, {length});"
+
+        return self.definitions(context) + loop_nest([(self.x.size // length, (length,))], 1, call)
+
+
+class SoftmaxToInt16(RowFunction[row_functions.SoftmaxToInt16]):
+    serves = row_functions.SoftmaxToInt16
+    stem = "softmax"
+
+    def arguments(self, context: EmitContext) -> str:
+        return context.constant("exponentials", self.op.softmax.exponentials)
+
+
+class TableSoftmax(RowFunction[row_functions.TableSoftmax]):
+    serves = row_functions.TableSoftmax
+    stem = "softmax"
+
+    def arguments(self, context: EmitContext) -> str:
+        op = self.op
+        exponential = context.constant("exponential", op.exponential.entries)
+        return f"{exponential}, {context.constant('reciprocal', op.reciprocal.entries)}, {op.multiplier}, {op.shift}"
+
+
+class LogSoftmax(RowFunction[row_functions.LogSoftmax]):
+    serves = row_functions.LogSoftmax
+    stem = "log_softmax"
+
+    def definitions(self, context: EmitContext) -> str:
+        op, inner = self.op, self.op.softmax
+        return define(
+            "struct log_softmax", "layer", exponentials=context.constant("exponentials", inner.exponentials),
+            multiplier=inner.multiplier, shift=inner.shift, diff_min=inner.diff_min,
+            inverse_multiplier=op.multiplier, inverse_shift=op.shift,
+        )  # fmt: skip
+
+    def arguments(self, context: EmitContext) -> str:
+        return "&layer"
+
+
+class L2Norm(RowFunction[row_functions.L2Norm]):
+    serves = row_functions.L2Norm
+    stem = "l2_norm"
+
+    def arguments(self, context: EmitContext) -> str:
+        return str(self.op.input_zero_point)

@@ -1,0 +1,72 @@
+"""Column sums, TFLM's bilinear resizing, and the decoding of boxes."""
+
+from __future__ import annotations
+
+from toolgen.backends.c_text import indent, loop_nest, plus, requantise
+from toolgen.backends.kernel import EmitContext, Kernel
+from toolgen.backends.portable.sources import C
+from toolgen.ir.ops import boxes, sums
+from toolgen.ir.tensor import INT32
+
+
+class ColumnSum(Kernel[sums.ColumnSum]):
+    serves = sums.ColumnSum
+    name = "portable_column_sum"
+
+    def emit(self, context: EmitContext) -> str:
+        op, (batch, rows, columns) = self.op, self.x.shape
+        context.include(C / "fixed_point.h")
+        starts = context.constant("bias", op.folded_bias(rows))
+        start = f"{starts}[{'column' if op.folded_bias(rows).size > 1 else 0}]"
+        weight = "" if op.weights is None else f" * {context.constant('weights', op.weights)}[at]"
+
+        def one(source: str, target: str) -> str:
+            body = (
+                f"uint32_t sum = (uint32_t){start};\n"
+                f"for (int at = column; at < {rows * columns}; at += {columns}) {{\n"
+                f"    sum += (uint32_t)(input0[{plus('at', source)}]{weight});\n}}\n"
+                f"output[{plus('column', target)}] = {requantise('(int32_t)sum', op.requant)};"
+            )
+            return f"for (int column = 0; column < {columns}; column++) {{\n{indent(body)}\n}}"
+
+        return loop_nest([(batch, (rows * columns, columns))], 2, one)
+
+
+class FixedBilinear(Kernel[sums.FixedBilinear]):
+    serves = sums.FixedBilinear
+    name = "portable_fixed_bilinear_s8"
+
+    def blend(self, context: EmitContext) -> str:
+        """A statement that makes one pixel from `corners` and `weights`."""
+        return f"blend_s8(corners, weights, output, {self.x.shape[3]});"
+
+    def emit(self, context: EmitContext) -> str:
+        (batch, _, width, channels), (rows, columns) = self.x.shape, self.op.size
+        context.include(C / "fixed_bilinear.h")
+        down, across = (
+            context.constant(label, (self.op.blends(axis, self.x.shape[1 + axis]) * (step, step, 1)).astype(INT32))
+            for axis, (label, step) in enumerate((("down", width * channels), ("across", channels)))
+        )
+
+        def pixel(image: str, row: str, column: str) -> str:
+            return (
+                "const int8_t *corners[4];\nint32_t weights[4];\n"
+                f"find_corners({plus('input0', image)}, {plus(down, row)}, {plus(across, column)}, corners, weights);\n"
+                f"{self.blend(context)}\noutput += {channels};"
+            )
+
+        return loop_nest([(batch, (self.x.size // batch, 0, 0)), (rows, (0, 3, 0)), (columns, (0, 0, 3))], 3, pixel)
+
+
+class DecodeBoxes(Kernel[boxes.DecodeBoxes]):
+    serves = boxes.DecodeBoxes
+    name = "portable_decode_boxes_f32"
+
+    def emit(self, context: EmitContext) -> str:
+        context.include(C / "decode_boxes.h")
+        divisors = f"static const double divisors[4] = {{{', '.join(map(repr, map(float, self.op.divisors)))}}};\n"
+
+        def extent(at: str, axis: str) -> str:
+            return f"decode_extent(input0 + {at}, input1 + {at}, divisors + {axis}, output + {at});"
+
+        return divisors + loop_nest([(self.x.shape[0], (4, 0)), (2, (1, 1))], 2, extent)

@@ -1,0 +1,84 @@
+"""Operators whose indices may be known only on the device. An index out of range stops TFLM; these clamp it."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from toolgen.importers.tflite.call import Call, axis_of, rule
+from toolgen.importers.tflite.rules.movement import cut, take
+from toolgen.importers.tflite.rules.plain import clamp, scalar
+from toolgen.importers.tflite.scaling import quant
+from toolgen.ir import Tensor, ops
+from toolgen.ir.strides import dense_strides
+from toolgen.ir.tensor import FLOAT32, INT8, INT32, INT64, require
+
+
+def _gather(call: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    if indices.data is not None:
+        return take(call, x, axis, indices.data.ravel())
+    return call.add(ops.Gather(axis), x, indices)
+
+
+@rule("GATHER")
+def gather(call: Call) -> Tensor:
+    x, indices = call.input(0), call.input(1, INT32, INT64)
+    axis, shared = axis_of(call.options["axis"], len(x.shape)), call.options["batch_dims"]
+    shared += len(indices.shape) if shared < 0 else 0
+    require(0 <= shared <= axis and x.shape[:shared] == indices.shape[:shared], "its batch_dims do not fit")
+    if (batch := math.prod(x.shape[:shared])) == 1:
+        return _gather(call, x, axis, indices)
+    # Each item of the batch has its own stretch of one long axis.
+    outer, extent = math.prod(x.shape[shared:axis]), x.shape[axis]
+    x = call.transpose(call.reshape(x, (batch, outer, extent, x.size // (batch * outer * extent))), (1, 0, 2, 3))
+    rows = clamp(call, call.reshape(indices, (batch, indices.size // batch)), 0, extent - 1)
+    positions = call.function("add", rows, Tensor.constant(np.arange(batch, dtype=rows.dtype)[:, None] * extent))
+    y = _gather(call, call.reshape(x, (outer, batch * extent, x.shape[3])), 1, positions)
+    return call.transpose(call.reshape(y, (outer, batch, y.size // (outer * batch))), (1, 0, 2))
+
+
+@rule("GATHER_ND")
+def gather_nd(call: Call) -> Tensor:
+    x, indices = call.input(0), call.input(1, INT32, INT64)
+    require(indices.shape and indices.shape[-1] <= len(x.shape), f"the indices {indices} do not fit {x}")
+    indexed, last = x.shape[: indices.shape[-1]], len(indices.shape) - 1
+    positions = scalar(0, indices)
+    for axis, stride in enumerate(dense_strides(indexed)):
+        index = clamp(call, cut(call, indices, last, axis, axis + 1), 0, indexed[axis] - 1)
+        positions = call.function("add", positions, call.function("mul", index, scalar(stride, indices)))
+    return _gather(call, call.reshape(x, (math.prod(indexed), x.size // math.prod(indexed))), 0, positions)
+
+
+@rule("EMBEDDING_LOOKUP")
+def embedding_lookup(call: Call) -> Tensor:
+    table, indices = call.input(1), call.input(0, INT32)
+    require(table.shape, "its table has no rows")
+    rows, scales = _gather(call, table, 0, indices), call.stored(1).scales
+    if (table.dtype, call.output.dtype) != (INT8, FLOAT32):
+        return rows
+    require(not call.stored(1).zero_points.any() and call.stored(1).axis == 0, "its table is not symmetric by rows")
+    if scales.size <= 1:
+        return call.add(ops.Dequantize(quant(table)), rows)
+    factors = call.reshape(_gather(call, Tensor.constant(scales), 0, indices), (indices.size, 1))
+    return call.function(
+        "mul", call.cast(call.reshape(rows, (indices.size, rows.size // indices.size)), FLOAT32), factors
+    )
+
+
+@rule("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(call: Call) -> Tensor:
+    x, update, starts = call.input(0), call.input(1), call.input(2, INT32, INT64, rank=1)
+    rank = len(x.shape)
+    require(len(update.shape) == starts.size == rank, f"{update} and {starts} do not fit {x}")
+    inside = Tensor.constant(np.array(True))
+    for axis, (extent, size) in enumerate(zip(x.shape, update.shape, strict=True)):
+        require(size <= extent, f"{update} does not fit into {x}")
+        if size < extent:
+            start = clamp(call, cut(call, starts, 0, axis, axis + 1), 0, extent - size)
+            offsets = call.function("sub", Tensor.constant(np.arange(extent, dtype=start.dtype)), start)
+            nearest = clamp(call, offsets, 0, size - 1)
+            hits = call.reshape(call.function("eq", offsets, nearest), (extent, *[1] * (rank - axis - 1)))
+            inside = call.function("logical_and", inside, hits)
+            update = update if size == 1 else _gather(call, update, axis, nearest)
+    return call.function("where", inside, update, x)
