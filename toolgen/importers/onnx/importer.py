@@ -109,7 +109,7 @@ class _Walk:
         if kind not in OPERATORS:
             custom = "it is a custom operator; export the model with standard ones"
             return self._recorder.fail(node, REFUSALS.get(kind, custom if "." in kind else "it is not supported"))
-        context = {"opset": scope.opset, "result_count": len(proto.output), "readers": readers}
+        context = {"opset": scope.opset, "readers": readers}
         given = {name: self._attribute(attribute) for name, attribute in attributes.items()}
         if any(isinstance(value, Value) and value.example is None for value in given.values()):
             return self._recorder.fail(node, "its value is not a tensor of real numbers")

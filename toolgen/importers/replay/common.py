@@ -1,5 +1,6 @@
 """Operators that mean the same in every format. `patterns` knows them by their functions."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,7 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from toolgen.importers.replay.operators import Known, Operand
+from toolgen.importers.replay.program import Value
 from toolgen.importers.replay.quantized import moves, selects
+from toolgen.importers.replay.recorder import Recorder
 
 aten = torch.ops.aten
 
@@ -87,9 +90,21 @@ def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     return x.float().mean(tuple(axes), keep).to(x.dtype) if axes else x
 
 
+def total(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    return x.sum(tuple(axes), keep).to(x.dtype) if axes else x
+
+
+def largest(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    return x.amax(tuple(axes), keep) if axes else x
+
+
+def smallest(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    return x.amin(tuple(axes), keep) if axes else x
+
+
 def product(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     for axis in sorted(axes, reverse=True):
-        x = x.prod(axis, keep)
+        x = x.prod(axis, keep).to(x.dtype)
     return x
 
 
@@ -98,8 +113,8 @@ def cumulative_sum(x: Tensor, axis: Known, *, exclusive: int = 0, reverse: int =
     x = x.flip(axis) if reverse else x
     if exclusive:
         x = torch.cat([torch.zeros_like(x.narrow(axis, 0, 1)), x.narrow(axis, 0, x.shape[axis] - 1)], axis)
-    total = x.cumsum(axis).to(x.dtype)
-    return total.flip(axis) if reverse else total
+    sums = x.cumsum(axis).to(x.dtype)
+    return sums.flip(axis) if reverse else sums
 
 
 @moves
@@ -123,6 +138,17 @@ def cut(x: Tensor, axis: int, kept: range) -> Tensor:
         if kept.step > 0
         else cut(x, axis, kept[::-1]).flip(axis)
     )
+
+
+def number_range(recorder: Recorder, start: Value, limit: Known, delta: Known) -> Value:
+    first, step = single(recorder.known(start, "'start'")), single(delta)
+    count = max(math.ceil((single(limit) - first) / step), 0)
+    return recorder.call(lambda: (first + step * torch.arange(count)).to(start.example.dtype))
+
+
+def look_up(recorder: Recorder, x: Value, axis: int, indices: Value) -> Value:
+    is_number = indices.is_constant and not indices.shape
+    return recorder.call(gather, x, axis, indices.example.item() if is_number else indices)
 
 
 def gather(x: Tensor, axis: int, indices: Tensor | int) -> Tensor:

@@ -25,6 +25,12 @@ class Operator:
     parameters: dict[str, inspect.Parameter]
     records: bool
 
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Operator":
+        parameters = dict(inspect.signature(function).parameters)
+        records = parameters.pop("recorder", None) is not None
+        return cls(function, parameters, records)
+
     def takes(self, attribute: str) -> bool:
         return attribute in self.parameters or any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
 
@@ -34,9 +40,7 @@ class Operators(dict[str, Operator]):
         """Register a function under these names."""
 
         def register(function: Function) -> Function:
-            parameters = dict(inspect.signature(function).parameters)
-            records = parameters.pop("recorder", None) is not None
-            self.update(dict.fromkeys(names, Operator(function, parameters, records)))
+            self.update(dict.fromkeys(names, Operator.of(function)))
             return function
 
         return register

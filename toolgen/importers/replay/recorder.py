@@ -35,7 +35,7 @@ class Node:
     operands: Sequence[Value | None]
     result_count: int
     attributes: dict[str, Any] = field(default_factory=dict)  # the operator must take all of these
-    context: dict[str, Any] = field(default_factory=dict)  # it takes those that it asks for
+    context: dict[str, Any] = field(default_factory=dict)  # it takes those that it asks for, and `result_count`
 
 
 def replayed_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -78,17 +78,15 @@ class Recorder:
         self.states.append(State(start, start))
         return self.states[-1]
 
-    def run(self, node: Node, operator: Operator | None) -> list[Value]:
+    def run(self, node: Node, operator: Operator) -> list[Value]:
         """The node's results. Failure is recorded, not raised."""
-        self.names = node.names
+        self.names, context = node.names, node.context | {"result_count": node.result_count}
         try:
-            if operator is None:
-                raise Unsupported("it is not supported")
             if unknown := [name for name in node.attributes if not operator.takes(name)]:
                 raise Unsupported(f"its attribute {unknown[0]!r:.{MAX_CAUSE}} is not supported")
             if any(operand and operand.example is None for operand in node.operands):
                 return self.fail(node, "")
-            results = self.apply(operator, node.operands, node.attributes, node.context)
+            results = self.apply(operator, node.operands, node.attributes, context)
         except Exhausted:
             raise
         except Exception as error:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from toolgen.importers.replay.budget import require_size
+from toolgen.importers.replay.quantized import selects
 from toolgen.ir.tensor import Array
 
 
@@ -36,6 +37,13 @@ def corners_aligned(count: int, extent: int) -> Array:
 
 def triangle(distance: Array) -> Array:
     return np.maximum(1 - distance, 0)
+
+
+@selects
+def nearest(x: Tensor, positions: dict[int, Array]) -> Tensor:
+    for axis in sorted(positions, reverse=True):
+        x = take(x, axis, positions[axis])
+    return x
 
 
 def linear(x: Tensor, positions: dict[int, Array]) -> Tensor:

@@ -22,10 +22,7 @@ operator("GatherND")(common.gather_nd)
 
 @operator("Gather")
 def gather(recorder: Recorder, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    is_number = indices.is_constant and not indices.shape
-    return recorder.call(
-        common.gather, x, axis_of(axis, len(x.shape)), indices.example.item() if is_number else indices
-    )
+    return common.look_up(recorder, x, axis_of(axis, len(x.shape)), indices)
 
 
 @operator("GatherElements")

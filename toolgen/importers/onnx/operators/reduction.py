@@ -14,21 +14,16 @@ from toolgen.importers.replay.operators import Known
 from toolgen.importers.replay.program import Value
 from toolgen.importers.replay.recorder import Recorder
 
-
-def _sum(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
-    return x.sum(tuple(axes), keep).to(x.dtype) if axes else x
-
-
 REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int], bool], Tensor]] = {
-    "Sum": _sum,
+    "Sum": common.total,
     "Mean": common.mean,
-    "Prod": lambda x, axes, keep: common.product(x, axes, keep).to(x.dtype),
-    "Max": lambda x, axes, keep: x.amax(tuple(axes), keep) if axes else x,
-    "Min": lambda x, axes, keep: x.amin(tuple(axes), keep) if axes else x,
-    "L1": lambda x, axes, keep: _sum(x.abs(), axes, keep),
-    "L2": lambda x, axes, keep: _sum(x.square(), axes, keep).sqrt().to(x.dtype),
-    "SumSquare": lambda x, axes, keep: _sum(x.square(), axes, keep),
-    "LogSum": lambda x, axes, keep: _sum(x, axes, keep).log(),
+    "Prod": common.product,
+    "Max": common.largest,
+    "Min": common.smallest,
+    "L1": lambda x, axes, keep: common.total(x.abs(), axes, keep),
+    "L2": lambda x, axes, keep: common.total(x.square(), axes, keep).sqrt().to(x.dtype),
+    "SumSquare": lambda x, axes, keep: common.total(x.square(), axes, keep),
+    "LogSum": lambda x, axes, keep: common.total(x, axes, keep).log(),
     "LogSumExp": lambda x, axes, keep: x.logsumexp(tuple(axes), keep) if axes else x,
 }
 

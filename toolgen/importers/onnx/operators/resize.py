@@ -13,7 +13,6 @@ from toolgen.importers.replay.budget import require_size
 from toolgen.importers.replay.common import axis_of
 from toolgen.importers.replay.operators import Known
 from toolgen.importers.replay.program import Value
-from toolgen.importers.replay.quantized import selects
 from toolgen.importers.replay.recorder import Recorder
 from toolgen.importers.torch.tracing import Unsupported
 from toolgen.ir.tensor import Array
@@ -61,7 +60,9 @@ def resize(
         if factor != 1 or count != x.shape[axis]
     }
     if mode == "nearest":
-        return recorder.call(_nearest, x, {axis: ROUNDINGS[nearest_mode](line) for axis, line in positions.items()})
+        return recorder.call(
+            resampling.nearest, x, {axis: ROUNDINGS[nearest_mode](line) for axis, line in positions.items()}
+        )
     stretches = {axis: max(1 / factor, 1) if antialias else 1 for axis, factor in zip(axes, factors, strict=True)}
     if mode == "linear" and max(stretches.values()) == 1:
         return recorder.call(_linear, x, positions)
@@ -114,13 +115,6 @@ def _positions(mode: str, extent: int, count: int, factor: np.float32) -> Array:
 def _cubic(a: float) -> Callable[[Array], Array]:
     """Keys' kernel."""
     return lambda d: np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4) * (d < 2))
-
-
-@selects
-def _nearest(x: Tensor, positions: dict[int, Array]) -> Tensor:
-    for axis in sorted(positions, reverse=True):
-        x = resampling.take(x, axis, positions[axis])
-    return x
 
 
 def _linear(x: Tensor, positions: dict[int, Array]) -> Tensor:

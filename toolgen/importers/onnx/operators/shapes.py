@@ -20,6 +20,8 @@ from toolgen.importers.torch.tracing import Unsupported
 
 MAX_PARTS = 4096
 
+operator("Range")(common.number_range)
+
 
 @operator("Constant")
 def literal(
@@ -49,13 +51,6 @@ def size_of(recorder: Recorder, x: Value) -> Value:
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Known, *, value: Tensor | None = None) -> Tensor:
     return (torch.zeros(()) if value is None else value.reshape(())).expand(listed(shape)).clone()
-
-
-@operator("Range")
-def number_range(recorder: Recorder, start: Value, limit: Known, delta: Known) -> Value:
-    first, step = single(recorder.known(start, "'start'")), single(delta)
-    count = max(math.ceil((single(limit) - first) / step), 0)
-    return recorder.call(lambda: (first + step * torch.arange(count)).to(start.example.dtype))
 
 
 @operator("EyeLike")

@@ -1,0 +1,1 @@
+"""Float and hybrid .tflite files. `importer` replays one with the functions in `operators`."""
