@@ -1,6 +1,7 @@
 """Random graphs of every operator, on every type that it takes, with any legal parameters."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from tests.support.nets import Net
 from toolgen import ir
 from toolgen.ir import ops
 from toolgen.ir.ops.plain import FUNCTIONS, REDUCTIONS, arity
+from toolgen.ir.ops.scan import CumulativeSum
+from toolgen.ir.ops.wide import WideDiv, WideNorm, WideSoftmax
 from toolgen.ir.strides import StridedView
 from toolgen.ir.tensor import BOOL, ELEMENT_TYPES, FLOAT32, INT8, INT16, INT32, INT64, QUANTISED, UINT8, limits_of
 
@@ -209,7 +212,36 @@ def recurrent(net):
     return op, x, *(net.operand((batch, width), INT16) for _ in range(gates - 2))
 
 
-INTEGER_MAKERS = (convolution, linear, matmul, add, mul, division, table, pool, movement, recurrent)
+def sixteen_bit(net):
+    shape = (*net.shape(net.between(0, 2)), net.pick(1, 2, 7, 16, 300))
+    match net.between(0, 3):
+        case 0:
+            return WideSoftmax.of(10 ** net.rng.uniform(-5, -2), net.pick(15, 15, 18)), net.operand(shape, INT16)
+        case 1:
+            parameters = net.floats(shape[-1]), net.floats(shape[-1]), net.pick(1e-5, 30.0), net.flag()
+            return WideNorm.of(*parameters, net.real(INT16), net.real(INT16)), net.operand(shape, INT16)
+        case 2:
+            x = net.activation(shape)
+            return CumulativeSum(net.between(0, len(shape) - 1), 3, net.any_requant(1, 4 * magnitude(x))), x
+    a, b = net.partners(INT8, INT16)
+    requant = replace(net.any_requant(1, 2**18 * magnitude(a) / magnitude(b)), rounding=ir.Rounding.SINGLE)
+    return WideDiv(net.between(-9, 9), net.between(-9, 9), requant), a, b
+
+
+INTEGER_MAKERS = (
+    sixteen_bit,
+    sixteen_bit,
+    convolution,
+    linear,
+    matmul,
+    add,
+    mul,
+    division,
+    table,
+    pool,
+    movement,
+    recurrent,
+)
 MAKERS = (*INTEGER_MAKERS, conversion, conversion, normalisation, float_product, function, function, plain, movement)
 
 

@@ -87,13 +87,18 @@ class Softmax(Op):
         return np.asarray(np.minimum(shares - 128, 127), INT8)
 
 
-def _inverse_deviation(variance: Array) -> Array:
-    """2^NORMALISED_BITS / sqrt(variance), to about 15 bits: a table of 24 entries, then two Newton steps."""
-    halved = (32 - wide(np.frexp(variance)[1])) >> 1
-    mantissa = variance << 2 * halved  # 0.25 to 1, in Q0.32
-    root = wide(INVERSE_ROOTS)[(mantissa >> 27) - 8] << 22  # Q2.29
+def inverse_root(mantissa: Array) -> Array:
+    """1 / sqrt(x) in Q2.29, for x from 0.25 to 1 in Q0.32, to about 15 bits: a table, then two Newton steps."""
+    root = wide(INVERSE_ROOTS)[(mantissa >> 27) - 8] << 22
     for _ in range(2):
         root = root * ((3 << 26) - (mantissa * (root * root >> 32) >> 32)) >> 27
+    return np.asarray(root)
+
+
+def _inverse_deviation(variance: Array) -> Array:
+    """2^NORMALISED_BITS / sqrt(variance)"""
+    halved = (32 - wide(np.frexp(variance)[1])) >> 1
+    root = inverse_root(variance << 2 * halved)
     return np.asarray(root >> (29 + 16 - NORMALISED_BITS - VARIANCE_BITS // 2 - halved))
 
 

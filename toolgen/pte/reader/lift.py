@@ -113,7 +113,8 @@ def _as_table(rewriter: Rewriter, x: Tensor, quantize: ops.Quantize) -> Tensor |
         elif node and depth and isinstance(node.op, ops.Function | ops.Cast | ops.Dequantize):
             if _stays_float(node) and not isinstance(node.op, ops.Dequantize):
                 raise LookupError
-            values[tensor] = node.op.compute(*(tabulate(operand, depth - 1) for operand in node.inputs))
+            compute = node.op.by_numpy if isinstance(node.op, ops.Function) else node.op.compute
+            values[tensor] = compute(*(tabulate(operand, depth - 1) for operand in node.inputs))
         else:
             raise LookupError
         return values[tensor]

@@ -1,0 +1,51 @@
+"""Softmax, normalisation and division on int16."""
+
+from __future__ import annotations
+
+from toolgen.backends.c_text import define, minus, requantise
+from toolgen.backends.kernel import EmitContext
+from toolgen.backends.portable.elementwise import Elementwise
+from toolgen.backends.portable.layers import RowWise
+from toolgen.backends.portable.sources import C
+from toolgen.ir.footprint import Footprint
+from toolgen.ir.ops.wide import POWER_OF_TWO, WideDiv, WideNorm, WideSoftmax
+
+
+class Softmax(RowWise[WideSoftmax]):
+    serves = WideSoftmax
+    name = "portable_softmax_s16"
+
+    def footprint(self) -> Footprint:
+        return Footprint(scratch=4 * self.x.shape[-1], overlaps={0: 0})
+
+    def emit(self, context: EmitContext) -> str:
+        op = self.op
+        context.include(C / "wide_softmax.h")
+        structure = define(
+            "struct wide_softmax", "layer", multiplier=op.multiplier, reach=op.reach, power_of_two=POWER_OF_TWO,
+            bits=op.bits,
+        )  # fmt: skip
+        return f"{structure}softmax_s16(&layer, input0, output, scratch, {self.extent});"
+
+
+class Norm(RowWise[WideNorm]):
+    serves = WideNorm
+    name = "portable_norm_s16"
+
+    def emit(self, context: EmitContext) -> str:
+        op = self.op
+        context.include(C / "wide_norm.h")
+        structure = define(
+            "struct wide_norm", "layer", gains=context.constant("gains", op.gains),
+            offsets=context.constant("offsets", op.offsets), variance_floor=op.variance_floor, centred=op.centred,
+        )  # fmt: skip
+        return f"{structure}norm_s16(&layer, input0, output, {self.extent});"
+
+
+class Div(Elementwise[WideDiv]):
+    serves = WideDiv
+
+    def formula(self, context: EmitContext, *operands: str) -> str:
+        op, (a, b) = self.op, operands
+        context.include(C / "wide_quotient.h")
+        return requantise(f"wide_quotient({minus(a, op.left_zero_point)}, {minus(b, op.right_zero_point)})", op.requant)
