@@ -105,9 +105,7 @@ class File:
     def finish(self, *outputs):
         """The file's bytes."""
         self.graph.outputs = [tensor.index for tensor in outputs]
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
+        return _packed(self.model)
 
 
 def run_tflm(data, samples):
@@ -120,3 +118,18 @@ def run_tflm(data, samples):
         interpreter.invoke()
         results.append([np.array(interpreter.get_output(index)) for index in range(count)])
     return results
+
+
+def with_output_of(data, name):
+    """The same file, with the result of its last operator of this name as a further output."""
+    model = schema.ModelT.InitFromPackedBuf(data)
+    graph, code = model.subgraphs[0], getattr(schema.BuiltinOperator, name)
+    chosen = [operator for operator in graph.operators if model.operatorCodes[operator.opcodeIndex].builtinCode == code]
+    graph.outputs = [*graph.outputs, chosen[-1].outputs[0]]
+    return _packed(model)
+
+
+def _packed(model):
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tests.support.tflite_files import File
 
@@ -395,6 +396,22 @@ def row_function(m, name):
     reach = m.pick(1, 5, 80)
     m.lowest[x] = x.zero_point - reach, x.zero_point + reach
     return m.op(name, [x], m.tensor(x.shape, "int8", 1 / 128, 0), fused_activation_function=0)
+
+
+@case("TFLite_Detection_PostProcess", types=("int8", "float32"))
+def detection(m, name):
+    """In its fast mode TFLM leaves unused rows as they were, so there a low threshold fills them all."""
+    count, classes, regular, wanted = 40, m.between(1, 4), m.flag(), m.between(2, 6)
+    operands = [m.x((1, count, m.pick(4, 6))), m.x((1, count, classes + m.pick(0, 1)), 0.25)]
+    if m.type == "int8":
+        operands = [m.op("DEQUANTIZE", [x], m.tensor(x.shape)) for x in operands]
+    anchors = m.constant(m.rng.uniform(0.2, 0.6, (count, 4)).astype(np.float32))
+    options = {"max_detections": wanted, "max_classes_per_detection": 1, "num_classes": classes}
+    options |= {"use_regular_nms": regular, "detections_per_class": m.between(1, wanted)}
+    options |= {"nms_score_threshold": m.pick(0.1, 0.8) if regular else -0.5, "nms_iou_threshold": m.pick(0.2, 0.5)}
+    options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 6.1}
+    outputs = [m.tensor(shape) for shape in ((1, wanted, 4), (1, wanted), (1, wanted), (1,))]
+    return m.op(name, [*operands, anchors], outputs, custom=flexbuffers.Dumps(options))
 
 
 # Movement

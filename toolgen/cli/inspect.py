@@ -1,20 +1,76 @@
-"""`toolgen inspect`: a .pte as toolgen reads it, before any kernel is chosen."""
+"""`toolgen inspect`: a model file as toolgen reads it, before any kernel is chosen."""
 
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import numpy as np
 
 from toolgen import pte
-from toolgen.ir import Node, Port, Quant
+from toolgen.importers.advice import advice
+from toolgen.ir import Graph, Node, Port, Quant
 from toolgen.report.table import table
+from toolgen.support.errors import ToolgenError
 
-_PORTS = ("port", "in PyTorch", "stored as", "axis order", "scale", "zero point", "bytes")
+Named = tuple[str, str]  # a port's name and type
+
+_PORTS = ("port", "in the model", "stored as", "axis order", "scale", "zero point", "bytes")
 _LAYERS = ("layer", "operator", "inputs", "output", "scale", "zero point", "bytes", "constant bytes", "MACs")
+_OPERANDS_SHOWN = 8
 
 
 def describe(path: Path) -> str:
-    graph = pte.read(path)
+    suffix = path.suffix.lower()
+    if suffix == ".tflite":
+        return _tflite(path)
+    if suffix == ".onnx":
+        return _onnx(path)
+    if suffix in (".py", ".pt2"):
+        raise ToolgenError(f"{path} is not yet quantised. Build it, and inspect the .pte in build/models/.")
+    if text := advice(path):
+        raise ToolgenError(f"{path} is not a .pte, .tflite or .onnx file{text}")
+    return _graph(path, pte.read(path))
+
+
+def _tflite(path: Path) -> str:
+    from toolgen.importers.tflite import file, importer
+
+    if importer.is_quantised(model := file.read(path)):
+        return _graph(path, importer.to_graph(model, str(path)))
+    graph = model.subgraphs[0]
+    inputs, outputs = ([(x.name, repr(x)) for x in side] for side in (graph.inputs, graph.outputs))
+    layers = [
+        [y.name, operator.name, ", ".join(repr(x) for x in operator.inputs if x), repr(y)]
+        for operator in graph.operators
+        for y in operator.outputs[:1]
+    ]
+    return _float_model(path, inputs, outputs, layers)
+
+
+def _onnx(path: Path) -> str:
+    from toolgen.importers.onnx import file
+
+    model = file.read(path)
+    inputs, outputs = ([(x.name, str(x).removeprefix(f"{x.name} ")) for x in side] for side in file.ports(model))
+    weights = {x.name: f"{file.element_type(x.data_type)}{x.dims[: file.MAX_RANK]}" for x in model.graph.initializer}
+
+    def listed(names: Sequence[str]) -> str:
+        return ", ".join(weights.get(name) or file.text(name) for name in names[:_OPERANDS_SHOWN] if name)
+
+    layers = [[file.text(n.name), file.text(n.op_type), listed(n.input), listed(n.output)] for n in model.graph.node]
+    return _float_model(path, inputs, outputs, layers)
+
+
+def _float_model(path: Path, inputs: list[Named], outputs: list[Named], layers: list[list[str]]) -> str:
+    """As the file has it, since its scales and layers are settled only by an export."""
+    sides = (("input", inputs), ("output", outputs))
+    ports = [[f"{kind}{index}", *port] for kind, side in sides for index, port in enumerate(side)]
+    headline = f"{path}: {path.stat().st_size:,} bytes, {len(layers):,} operators"
+    note = "A build exports this file, and needs calibration_data= for what is float. Then inspect its .pte."
+    return "\n\n".join([headline, table(("port", "name", "type"), ports), table(_LAYERS[:4], layers), note])
+
+
+def _graph(path: Path, graph: Graph) -> str:
     sides = (("input", graph.inputs), ("output", graph.outputs))
     ports = [_port(f"{kind}{index}", port) for kind, side in sides for index, port in enumerate(side)]
     macs, floats = sum(node.macs for node in graph.nodes), sum(node.is_float for node in graph.nodes)
@@ -28,7 +84,7 @@ def describe(path: Path) -> str:
 
 def _port(name: str, port: Port) -> list[object]:
     forms = f"{port.dtype}{list(port.shape)}", port.tensor, list(port.axis_order)
-    return [name, *forms, *_quant(port.quant), port.tensor.nbytes]
+    return [name, *forms, *_quant(port.quant or port.stated), port.tensor.nbytes]
 
 
 def _layer(node: Node) -> list[object]:
@@ -36,14 +92,14 @@ def _layer(node: Node) -> list[object]:
     forms = ", ".join(map(str, node.inputs)), node.output
     sizes = node.output.nbytes, constants or "", node.macs or ""
     quant = _quant(node.output.quant)
-    if not node.output.quant and (requant := getattr(node.op, "requant", None)):  # a stock file keeps only the ratio
+    if not any(quant) and (requant := getattr(node.op, "requant", None)):  # a stock file keeps only the ratio
         factors = requant.multipliers * 2.0 ** (requant.shifts - 31)
         quant = [f"ratio {np.median(factors):.3g}", requant.zero_point]
     return [node.origin.layer, node.op.name, *forms, *quant, *sizes]
 
 
 def _quant(quant: Quant | None) -> list[object]:
-    if quant is None:
+    if quant is None or quant.nominal:
         return ["", ""]
     return [f"{quant.scale:.6g}", quant.zero_point]
 

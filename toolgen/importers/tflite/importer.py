@@ -19,7 +19,8 @@ import_all(rules.__name__)
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 CONTROL_FLOW = ("IF", "WHILE", "CALL", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE")
-NAMES_SHOWN = 8
+NAMES_SHOWN = 32
+MAX_TOTAL_ELEMENTS = 1 << 27  # layers may share a buffer, so the size of the file is no bound
 
 
 def is_quantised(model: file.Model) -> bool:
@@ -63,7 +64,7 @@ class _Importer:
         self.refusals: dict[tuple[str, str], list[str]] = defaultdict(list)  # tensors, by operator and reason
         self._unknown: set[file.Tensor] = set()  # made by an operator that was refused
         self._initialised: set[int] = set()
-        self._weight_bytes = 0
+        self._elements = 0
 
     def main(self, translation: Translation) -> None:
         subgraph, graph = self._model.subgraphs[0], translation.graph
@@ -78,8 +79,9 @@ class _Importer:
 
     def _run(self, translation: Translation, subgraph: file.Subgraph, may_call: bool) -> None:
         for operator in subgraph.operators:
-            self._weight_bytes += sum(x.data.nbytes for x in operator.inputs if x and x.data is not None)
-            require(self._weight_bytes <= file.MAX_FILE_BYTES, "its layers have more weights than any target holds")
+            constants = (x for x in operator.inputs if x and x.data is not None)
+            self._elements += sum(x.size for x in (*constants, *operator.outputs))
+            require(self._elements <= MAX_TOTAL_ELEMENTS, "its weights and results are more than any target holds")
             try:
                 if operator.name == "CALL_ONCE" and may_call:
                     self._initialise(translation, operator.options["init_subgraph_index"])
@@ -142,7 +144,7 @@ def _as_stated(call: Call, y: Tensor, stated: Tensor) -> Tensor:
     """TFLM believes the file's shapes and scales, so they override a rule's."""
     require((y.size, y.dtype) == (stated.size, stated.dtype), f"its output is {y}, but the file says {stated}")
     producer = call.translation.producers.get(y)
-    if producer and producer.origin is call.origin:
+    if producer and producer.origin is call.origin and (y.quant is None or y.quant.nominal):
         y.quant = stated.quant
     if (y.shape, y.quant) != (stated.shape, stated.quant):
         y = call.add(ops.Reshape(stated.shape), y)

@@ -21,8 +21,8 @@ def take(call: Call, x: Tensor, axis: int, positions: ArrayLike) -> Tensor:
     indices, extent = np.asarray(positions, INT32), x.shape[axis]
     require(indices.size, "its result is empty")
     require(indices.min() >= 0 and indices.max() < extent, f"it reads outside {x}")
-    steps = np.unique(np.diff(indices)) if indices.size > 1 else [1]
-    if len(steps) == 1 and steps[0] > 0:
+    steps = np.diff(indices) if indices.size > 1 else np.ones(1, INT32)
+    if steps.min() == steps.max() > 0:
         whole = indices.size == extent
         return x if whole else call.add(ops.Slice(axis, int(indices[0]), int(indices[-1]) + 1, int(steps[0])), x)
     outer, inner, repeats = x.shape[:axis], x.shape[axis + 1 :], indices.size // extent
@@ -111,7 +111,9 @@ def strided_slice(call: Call) -> Tensor:
         require(step, "a stride is 0")
         from_start, to_end, single = (options[f"{mask}_mask"] >> axis & 1 for mask in ("begin", "end", "shrink_axis"))
         stop += start if options["offset"] else 0
-        chosen = range(x.shape[axis])[None if from_start else start : None if to_end or single else stop : step]
+        chosen = np.arange(x.shape[axis], dtype=INT32)[
+            None if from_start else start : None if to_end or single else stop : step
+        ]
         x = take(call, x, axis, chosen[:1] if single else chosen)
     return x
 

@@ -1,0 +1,134 @@
+"""TFLite_Detection_PostProcess: decode a single-shot detector's boxes, and suppress those that overlap."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from toolgen.importers.tflite.call import Call, rule
+from toolgen.importers.tflite.rules.movement import cut
+from toolgen.importers.tflite.rules.plain import scalar
+from toolgen.importers.tflite.scaling import quant
+from toolgen.ir import GraphError, Tensor, ops
+from toolgen.ir.ops.boxes import DecodeBoxes
+from toolgen.ir.ops.ordering import NonMaxSuppression, TopK
+from toolgen.ir.tensor import FLOAT32, INT8, INT32, UINT8, limits_of, require
+
+MAX_OPTION_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Options:
+    max_detections: int
+    num_classes: int
+    nms_score_threshold: float
+    nms_iou_threshold: float
+    y_scale: float
+    x_scale: float
+    h_scale: float
+    w_scale: float
+    max_classes_per_detection: int = 1
+    detections_per_class: int = 100
+    use_regular_nms: int = 0
+
+    @classmethod
+    def parse(cls, data: bytes) -> Options:
+        require(len(data) <= MAX_OPTION_BYTES, "its options are too long")
+        kinds = {field.name: int if field.type == "int" else np.float32 for field in fields(cls)}
+        try:
+            stored = flexbuffers.GetRoot(data).AsMap
+            names = [stored.Keys[index].AsKey for index in range(min(len(stored), 32))]
+            given = {name: stored.Values[index] for index, name in enumerate(names) if name in kinds}
+            numbers = {name: value.AsBool if value.IsBool else value.AsFloat for name, value in given.items()}
+            return cls(**{name: np.asarray(kinds[name](number)).item() for name, number in numbers.items()})
+        except Exception:  # flexbuffers has no error of its own
+            raise GraphError("its options are damaged or incomplete") from None
+
+
+@dataclass(frozen=True)
+class Detections:
+    """Each is [count]."""
+
+    anchors: Tensor
+    classes: Tensor
+    scores: Tensor
+    found: Tensor  # true for the first few
+
+
+@rule("TFLite_Detection_PostProcess")
+def detection(call: Call) -> list[Tensor]:
+    """The results are boxes, classes, scores and their number. The rows beyond that number are zero."""
+    options = Options.parse(call.operator.custom_options or b"")
+    offsets, anchors = (_real(call, call.input(index, FLOAT32, INT8, UINT8, rank=3 - index // 2)) for index in (0, 2))
+    count, classes = anchors.shape[0], options.num_classes
+    require(offsets.shape[:2] == (1, count), f"the boxes {offsets} do not fit the anchors {anchors}")
+    decode = DecodeBoxes((options.y_scale, options.x_scale, options.h_scale, options.w_scale))
+    boxes = call.add(decode, call.reshape(cut(call, offsets, 2, 0, 4), (count, 4)), anchors)
+
+    scores = _stored_scores(call)
+    require(scores.shape[:2] == (1, count) and scores.shape[2] - classes in (0, 1), f"{scores} is not its scores")
+    scores = call.reshape(cut(call, scores, 2, scores.shape[2] - classes, scores.shape[2]), (count, classes))
+    require(min(options.max_detections, options.detections_per_class) > 0, "it asks for no detections")
+    kept = (_by_class if options.use_regular_nms else _by_best_class)(call, options, boxes, scores)
+
+    def where_found(x: Tensor) -> Tensor:
+        rows = call.reshape(x, (1, options.max_detections, *x.shape[1:]))
+        found = call.reshape(kept.found, (options.max_detections, *[1] * len(x.shape[1:])))
+        return call.function("where", found, rows, scalar(0, rows))
+
+    results = call.add(ops.Gather(0), boxes, kept.anchors), call.cast(kept.classes, FLOAT32), kept.scores
+    return [*map(where_found, results), call.add(ops.Reduce("sum", 0), call.cast(kept.found, FLOAT32))]
+
+
+def _real(call: Call, x: Tensor) -> Tensor:
+    return x if x.dtype == FLOAT32 else call.add(ops.Dequantize(quant(x)), x)
+
+
+def _stored_scores(call: Call) -> Tensor:
+    """Quantised scores sort as their real values do, so only the few that are kept need become floats."""
+    scores = call.input(1, FLOAT32, INT8, UINT8, rank=3)
+    producer = call.translation.producers.get(scores)
+    return producer.inputs[0] if producer and isinstance(producer.op, ops.Dequantize) else scores
+
+
+def _suppress(call: Call, options: Options, boxes: Tensor, scores: Tensor, count: int) -> Tensor:
+    lowest = options.nms_score_threshold
+    if scores.dtype != FLOAT32:
+        low, high = limits_of(scores.dtype)
+        lowest = low + int(np.sum(quant(scores).dequantize(np.arange(low, high + 1)) < np.float32(lowest)))
+    op = NonMaxSuppression(count, options.nms_iou_threshold, lowest)
+    return call.add(op, call.reshape(boxes, (1, *boxes.shape)), scores)
+
+
+def _by_best_class(call: Call, options: Options, boxes: Tensor, scores: Tensor) -> Detections:
+    require(min(options.max_classes_per_detection, options.num_classes) == 1, "its max_classes_per_detection is not 1")
+    best = call.add(ops.Reduce("amax", 1), scores, quant=scores.quant)
+    chosen = _suppress(call, options, boxes, call.reshape(best, (1, best.size)), options.max_detections)
+    anchors = call.reshape(chosen, (chosen.size,))
+    classes = call.add(ops.Reduce("argmax", 1), call.add(ops.Gather(0), scores, anchors))
+    kept = _real(call, call.add(ops.Gather(0), call.reshape(best, (best.size,)), anchors))
+    found = call.function("ge", anchors, scalar(0, anchors))
+    return Detections(anchors, call.reshape(classes, anchors.shape), kept, found)
+
+
+def _by_class(call: Call, options: Options, boxes: Tensor, scores: Tensor) -> Detections:
+    """Suppress within each class, and then keep the best of them all."""
+    (count, classes), wanted = scores.shape, options.max_detections
+    each = min(options.detections_per_class, wanted)
+    by_class = call.transpose(scores, (1, 0))
+    chosen = _suppress(call, options, boxes, by_class, each)
+    positions = call.function("add", chosen, Tensor.constant(np.arange(classes, dtype=INT32)[:, None] * count))
+    values = _real(call, call.add(ops.Gather(0), call.reshape(by_class, (scores.size,)), positions))
+    values = call.function("where", call.function("ge", chosen, scalar(0, chosen)), values, scalar(-math.inf, values))
+
+    def listed(x: Tensor, filler: float) -> Tensor:
+        return call.add(ops.Pad((0,), (max(wanted - x.size, 0),), filler), call.reshape(x, (x.size,)))
+
+    order = call.add(TopK(0, wanted, True), listed(values, -math.inf))
+    labels = call.expand(Tensor.constant(np.arange(classes, dtype=INT32)[:, None]), chosen.shape)
+    columns = listed(chosen, -1), listed(labels, 0), listed(values, -math.inf)
+    anchors, kept_labels, kept = (call.add(ops.Gather(0), column, order) for column in columns)
+    return Detections(anchors, kept_labels, kept, call.function("ge", anchors, scalar(0, anchors)))
