@@ -1,0 +1,37 @@
+"""What a build knows about a board's NPU. Imports nothing heavy."""
+
+from dataclasses import dataclass
+
+SHRAM_KIB = {32: 16, 64: 16, 128: 24, 256: 48}  # the NPU's own memory, by its MACs a cycle
+
+
+@dataclass(frozen=True)
+class Window:
+    """One of the core's memories, as the NPU reaches it."""
+
+    memory: str
+    local: range  # the core's addresses
+    origin: int  # of the same bytes on the NPU's bus; a TCM has another address there
+    port: int  # 0 reads and writes; 1 only reads
+
+    @property
+    def on_bus(self) -> range:
+        return range(self.origin, self.origin + len(self.local))
+
+
+@dataclass(frozen=True)
+class Npu:
+    macs: int  # a cycle
+    base: int  # of its registers
+    clock_hz: int  # the core's, which the driver counts time in
+    windows: tuple[Window, ...]
+    fast_bytes: int  # weights up to this size are expected to lie in RAM, and larger ones in flash
+
+    @property
+    def name(self) -> str:
+        return f"ethos-u55-{self.macs}"
+
+    @property
+    def config(self) -> int:
+        """What its register CONFIG reads."""
+        return SHRAM_KIB[self.macs] << 8 | self.macs.bit_length() - 1
