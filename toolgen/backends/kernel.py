@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 from toolgen.ir import Array, Node, ops
 from toolgen.ir.footprint import Footprint
+from toolgen.u55.facts import Npu
 
 AnOp = TypeVar("AnOp", bound=ops.Op)
 
@@ -17,6 +18,7 @@ AnOp = TypeVar("AnOp", bound=ops.Op)
 class Target:
     isa: str  # "mve", "dsp" or "scalar"
     cmsis_nn: tuple[int, int] = (0, 0)  # the library's release
+    npu: Npu | None = None
 
 
 class EmitContext(Protocol):
@@ -63,6 +65,16 @@ class Kernel(ABC, Generic[AnOp]):
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         return True
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """The model's own nodes that it runs: several, if its node stands for a region."""
+        return (self.node,)
+
+    @property
+    def npu_cycles(self) -> int | None:
+        """Vela's estimate, if it runs on the NPU."""
+        return None
 
     def cycles(self) -> float:
         """An estimate for the target. It only has to rank the candidates for one node."""

@@ -30,6 +30,7 @@ HELIUM = Backend("helium", ("mve",), "Helium", "__ARM_FEATURE_MVE")
 DSP = Backend("dsp", ("dsp", "mve"), "the DSP extension", "__ARM_FEATURE_DSP")
 PORTABLE = Backend("portable")
 CMSIS_NN = Backend("cmsis_nn", preferred=True)
+ETHOS_U = Backend("ethos_u")
 
 OWN_SETS = {"helium": (HELIUM, PORTABLE), "dsp": (DSP, PORTABLE), "portable": (PORTABLE,)}  # fastest first
 KERNEL_SETS = (*OWN_SETS, "cmsis-nn")
@@ -39,7 +40,9 @@ def default_set(isa: str, has_library: bool = False) -> str:
     return "cmsis-nn" if has_library else next(name for name, (first, *_) in OWN_SETS.items() if isa in first.isas)
 
 
-def backends_of(kernel_set: str, isa: str) -> tuple[Backend, ...]:
+def backends_of(kernel_set: str, isa: str, npu: bool = False) -> tuple[Backend, ...]:
+    if npu:  # first, so that it sees the graph before any other back end has fused its nodes
+        return (ETHOS_U, *backends_of(kernel_set, isa))
     if kernel_set == "cmsis-nn":
         return (CMSIS_NN, *OWN_SETS[default_set(isa)])
     if kernel_set not in OWN_SETS:

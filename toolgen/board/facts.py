@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from toolgen.u55.facts import Npu
+
 
 @dataclass(frozen=True)
 class Cpu:
@@ -61,6 +63,7 @@ class Board:
     qemu: str | None
     fvp: str | None
     flashers: dict[str, dict[str, Any]]
+    npu: Npu | None = None
 
     @property
     def folder(self) -> Path:

@@ -13,6 +13,7 @@ from toolgen.board.schema import SCHEMA, VERSION, Invalid, check
 from toolgen.support.errors import ToolgenError
 from toolgen.support.files import read_text
 from toolgen.support.values import suggest
+from toolgen.u55.facts import Npu, Window
 
 MAX_INTERRUPTS = 496
 
@@ -57,6 +58,7 @@ def load(
         qemu=facts.get("emulator", {}).get("qemu"),
         fvp=facts.get("emulator", {}).get("fvp"),
         flashers=facts.get("flash", {}),
+        npu=_npu(facts, memories) if "npu" in facts else None,
     )
 
 
@@ -95,13 +97,19 @@ def _span(memory: dict[str, Any]) -> range:
 
 def _check_consistency(facts: dict[str, Any]) -> None:
     memories = facts["memory"]
-    for key, name in [("boot", facts["boot"]), *(("flash.mps3", n) for n in facts.get("flash", {}).get("mps3", ()))]:
+    reached = facts.get("npu", {}).get("memory", {})
+    named = [("boot", facts["boot"]), *(("npu.memory", name) for name in reached)]
+    for key, name in [*named, *(("flash.mps3", name) for name in facts.get("flash", {}).get("mps3", ()))]:
         if name not in memories:
             raise Invalid(f"{key} names {name}, which is not a memory. {suggest(name, memories)}")
     if not memories[facts["boot"]].get("loaded"):
         raise Invalid(f"memory.{facts['boot']} is the boot memory, so it needs loaded = true")
     if not any("data" in memory["holds"] for memory in memories.values()):
         raise Invalid('no memory holds "data"')
+    if "npu" in facts and not any(
+        at["port"] == 0 and "data" in memories[name]["holds"] for name, at in reached.items()
+    ):
+        raise Invalid('npu.memory needs a memory with port = 0 that holds "data", for the arena')
     if facts["interrupts"] > MAX_INTERRUPTS:
         raise Invalid(f"interrupts is {facts['interrupts']}; a Cortex-M has at most {MAX_INTERRUPTS}")
     for name, memory in memories.items():
@@ -129,6 +137,16 @@ def _console(facts: dict[str, Any], baud: int | None) -> Console:
     if not 300 <= console.baud <= console.clock_hz // 16:
         raise ToolgenError(f"baud={console.baud}: this board's console runs at 300 to {console.clock_hz // 16}")
     return console
+
+
+def _npu(facts: dict[str, Any], memories: dict[str, Memory]) -> Npu:
+    windows = tuple(
+        Window(name, memories[name].physical, at.get("origin", memories[name].physical.start), at["port"])
+        for name, at in facts["npu"]["memory"].items()
+    )
+    in_ram = [memories[at.memory] for at in windows if at.port == 0 and "weights" in memories[at.memory].holds]
+    fast_bytes = max((len(memory.usable) // 2 for memory in in_ram), default=0)  # the arena may need the other half
+    return Npu(facts["npu"]["macs"], facts["npu"]["base"], facts["clock_hz"], windows, fast_bytes)
 
 
 def _overlap(one: range, other: range) -> bool:

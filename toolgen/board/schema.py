@@ -5,6 +5,7 @@ from typing import Any
 
 from toolgen.board.facts import CPUS
 from toolgen.support.values import Parser, one_of, parse_range, parse_size, suggest
+from toolgen.u55.facts import SHRAM_KIB
 
 VERSION = 1
 
@@ -36,6 +37,15 @@ def _hertz(value: Any) -> int:
     return _count(_of_type(int, "a whole number, in full and without quotes")(value))
 
 
+def _among(*numbers: int) -> Parser:
+    def parse(value: Any) -> int:
+        if type(value) is not int or value not in numbers:
+            raise ValueError(f"one of {', '.join(map(str, numbers))}")
+        return value
+
+    return parse
+
+
 def _cpu(value: Any) -> str:
     if re.fullmatch(r"cortex-m(0|0\+|0plus|1|23)", str(value).lower()):
         raise ValueError(
@@ -64,6 +74,11 @@ SCHEMA: dict[str, Any] = {
             "loaded?": _FLAG,
             "writable?": _FLAG,
         }
+    },
+    "npu?": {
+        "macs": _among(*SHRAM_KIB),
+        "base": parse_size,
+        "memory": {"*": {"port": _among(0, 1), "origin?": parse_size}},
     },
     "defines?": {"*": parse_size},
     "emulator?": {"qemu?": _TEXT, "fvp?": _TEXT},

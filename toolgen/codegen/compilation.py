@@ -17,21 +17,22 @@ from toolgen.plan import Plan, is_view, make_plan, optimise
 class Compilation:
     phases: dict[str, Graph]  # the graph after each, in order
     backends: tuple[Backend, ...]
+    target: Target
     kernels: dict[Node, Kernel]
     state_updates: list[Kernel]  # these run after the last step
     plan: Plan
 
     @classmethod
     def of(cls, graph: Graph, options: Options) -> Compilation:
-        backends = backends_of(options.kernels, options.isa)
-        target = Target(options.isa, library_release(options.kernels, options.cmsis_nn))
+        backends = backends_of(options.kernels, options.isa, npu=bool(options.npu))
+        target = Target(options.isa, library_release(options.kernels, options.cmsis_nn), options.npu)
         phases = {"read": graph}
         for name, phase in (("optimise", optimise), ("partition", lambda graph: partition(graph, backends, target))):
             phases[name] = graph = verify(phase(graph), name)
         kernels = {node: choose(node, backends, target) for node in graph.nodes if not is_view(node)}
         updates = [choose(_update(state, index), backends, target) for index, state in enumerate(graph.states)]
         plan = make_plan(graph, {node: kernel.footprint() for node, kernel in kernels.items()})
-        return cls(phases, backends, kernels, updates, plan)
+        return cls(phases, backends, target, kernels, updates, plan)
 
     @property
     def graph(self) -> Graph:

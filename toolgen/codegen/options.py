@@ -7,10 +7,11 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolgen.backends.table import ASSEMBLY_SUFFIX, KERNEL_SETS, backends_of, default_set
+from toolgen.backends.table import ASSEMBLY_SUFFIX, backends_of, default_set
 from toolgen.support.errors import ToolgenError
+from toolgen.u55.facts import Npu
 
-__all__ = ["KERNEL_SETS", "Options", "c_name", "file_names"]
+__all__ = ["Options", "c_name", "file_names"]
 
 # A model's header of one of these names would hide the C library's.
 _C_HEADERS = """
@@ -29,6 +30,7 @@ class Options:
     dump_ir: bool = False
     weights_section: str = ".rodata.toolgen"
     kernels_section: str = ".text.toolgen"
+    npu: Npu | None = None
 
     def __post_init__(self) -> None:
         backends_of(self.kernels, self.isa)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from toolgen.codegen.compilation import Compilation
@@ -41,6 +42,16 @@ def _live_bytes(plan: Plan) -> list[int]:
     return totals
 
 
+def _model_macs(compilation: Compilation) -> dict[Node, int]:
+    """For each node that runs, its share of its layer's MACs as the model has them, before any work was removed."""
+    nodes = [node for kernel in compilation.kernels.values() for node in kernel.nodes]
+    original, left = Counter[str](), Counter[str]()
+    for counter, counted in ((original, compilation.phases["read"].nodes), (left, nodes)):
+        for node in counted:
+            counter[node.origin.layer] += node.macs
+    return {node: node.macs * original[node.origin.layer] // max(left[node.origin.layer], 1) for node in nodes}
+
+
 def summarise(
     name: str,
     kernel_set: str,
@@ -51,7 +62,10 @@ def summarise(
 ) -> dict[str, Any]:
     graph, plan, live = compilation.graph, compilation.plan, _live_bytes(compilation.plan)
     float_layers = compilation.float_layers
-    names = [list(dict.fromkeys(layer.node.origin.layer for layer in step)) for step in steps]
+    macs, npu = _model_macs(compilation), compilation.target.npu
+    on_npu = [kernel for kernel in compilation.kernels.values() if kernel.npu_cycles is not None]
+    nodes = [[node for layer in step for node in layer.kernel.nodes] for step in steps]
+    names = [list(dict.fromkeys(node.origin.layer for node in step)) for step in nodes]
     peak = [layer for size, step in zip(live, names, strict=True) if size >= PEAK_SHARE * max(live) for layer in step]
     return {
         "version": VERSION,
@@ -65,20 +79,25 @@ def summarise(
         "weight_bytes": unit.weight_bytes,
         "has_assembly": bool(unit.routines),
         "stack_bytes": compilation.stack_bytes,
-        "macs": sum(node.macs for node in graph.nodes),
+        "macs": sum(node.macs for node in compilation.phases["read"].nodes),
+        "npu": npu.name if npu and on_npu else None,
+        "npu_macs": sum(macs[node] for kernel in on_npu for node in kernel.nodes),
+        "npu_cycles_vela_estimate": sum(kernel.npu_cycles or 0 for kernel in on_npu),
         "float_ops": [node.origin.layer for node in float_layers],
         "warnings": [
             f"{describe_float_layer(node)} runs in float: it has no integer kernel"
             for node in float_layers
             if not node.origin.keep_float
-        ],
+        ]
+        + ["npu=1 changes nothing: no layers both suit the NPU and are worth handing over"] * bool(npu and not on_npu),
         "stock_runtime": stock_runtime,
         "steps": [
             {
-                "name": " + ".join(layers),
+                "name": " + ".join(dict.fromkeys(layer.node.origin.layer for layer in step)),
                 "layers": layers,
                 "kernel": " + ".join(dict.fromkeys(layer.kernel.name for layer in step)),
-                "macs": sum(layer.node.macs for layer in step),
+                "macs": sum(macs.get(node, 0) for layer in step for node in layer.kernel.nodes),
+                "npu_cycles_vela_estimate": sum(layer.kernel.npu_cycles or 0 for layer in step),
                 "weight_bytes": sum(layer.weight_bytes for layer in step),
                 "live_bytes": size,
             }
@@ -86,17 +105,19 @@ def summarise(
         ],
         "layers": [
             {
-                "name": layer.node.origin.layer,
-                "op": layer.node.op.name,
-                "source": layer.node.origin.source,
+                "name": node.origin.layer,
+                "op": node.op.name,
+                "source": node.origin.source,
+                "runs_on": "cpu" if layer.kernel.npu_cycles is None else "npu",
                 "kernel": layer.kernel.name,
-                "precision": _precision(layer.node),
+                "precision": _precision(node),
                 "step": index,
-                "shape": list(layer.node.output.shape),
-                "macs": layer.node.macs,
+                "shape": list(node.output.shape),
+                "macs": macs.get(node, 0),
             }
             for index, step in enumerate(steps)
             for layer in step
+            for node in layer.kernel.nodes
         ],
         "buffers": [
             {

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from toolgen.board import Board
@@ -15,6 +15,7 @@ from toolgen.device.ports import POLL_SECONDS
 from toolgen.device.process import Child, started
 from toolgen.image.elf import Elf
 from toolgen.support.errors import ToolgenError
+from toolgen.u55.facts import Npu, require_vela
 
 ICOUNT_SHIFT = 6  # QEMU's clock advances 2**6 ns an instruction: more than one SysTick clock on every board
 _FVP_START_SECONDS = 60
@@ -69,17 +70,38 @@ def start_qemu(board: Board, image: Path, extra: Sequence[str] = ()) -> Iterator
     if not program:
         raise ToolgenError("qemu-system-arm is not on PATH. On Debian and Ubuntu: sudo apt-get install qemu-system-arm")
     ours, theirs = socket.socketpair()
-    with ours, theirs, tempfile.TemporaryDirectory() as scratch:
+    (stub, stub_end), npu = socket.socketpair(), _npu_to_model(board, image, extra)
+    with ours, theirs, stub, stub_end, tempfile.TemporaryDirectory() as scratch, ExitStack() as devices:
         command = [program, "-M", board.qemu, "-display", "none", "-monitor", "none", "-kernel", str(image.absolute())]
         command += ["-chardev", f"socket,id=console,fd={theirs.fileno()}", "-serial", "chardev:console"]
         command += ["-semihosting-config", "enable=on,target=native", "-icount", f"shift={ICOUNT_SHIFT},sleep=off"]
         command += _bootloader(board, image, Path(scratch))
-        with started([*command, *extra], pass_fds=[theirs.fileno()], cwd=scratch) as child:
+        command += ["-S", "-chardev", f"socket,id=npu,fd={stub_end.fileno()}", "-gdb", "chardev:npu"] if npu else []
+        with started([*command, *extra], pass_fds=[theirs.fileno(), stub_end.fileno()], cwd=scratch) as child:
             theirs.close()
+            stub_end.close()
+            if npu:
+                devices.enter_context(_attached(npu, image, stub))
             port = Qemu("QEMU", ours, child)
             port.transfer_file = Path(scratch, "transfer")
             port.instructions_per_clock = 1e9 / board.clock_hz / 2**ICOUNT_SHIFT
             yield port
+
+
+def _npu_to_model(board: Board, image: Path, extra: Sequence[str]) -> Npu | None:
+    """The model needs QEMU's one GDB stub, so a debugger goes without."""
+    return board.npu if board.npu and "-gdb" not in extra and uses_npu(image) else None
+
+
+def uses_npu(image: Path) -> bool:
+    return b"\0toolgen_npu_wait\0" in image.read_bytes()  # a symbol of the driver
+
+
+def _attached(npu: Npu, image: Path, stub: socket.socket) -> AbstractContextManager[None]:
+    require_vela()  # for its decoder of weights
+    from toolgen.device.npu.attach import attached
+
+    return attached(npu, image, stub)
 
 
 def _bootloader(board: Board, image: Path, folder: Path) -> list[str]:

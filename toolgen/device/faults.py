@@ -31,6 +31,17 @@ _CFSR_BITS = {
     24: "unaligned access",
     25: "division by zero",
 }
+_FIRST_NPU_EXCEPTION = 0x1000  # firmware/runtime/npu.c adds a toolgen_npu_error to this, and gives its detail as lr
+_NPU_ERRORS = {
+    1: "no NPU answers at {:#010x}. Check npu.base in board.toml and the NPU's clock, or build without npu=1",
+    2: "the model was compiled for another NPU than this, which identifies as {:#010x}. Check npu.macs in board.toml",
+    3: "the NPU's reset failed (PROT is {:#x}). Non-secure or unprivileged code must define TOOLGEN_NPU_PROTECTION",
+    4: "the NPU cannot reach {:#010x}. Declare the arena with TOOLGEN_ARENA, or check npu.memory in board.toml",
+    5: "the NPU did not finish within its time limit (STATUS is {:#x})",
+    6: "the NPU had a bus fault (STATUS is {:#x}). Check each npu.memory's port and origin in board.toml",
+    7: "the NPU met a bad command (STATUS is {:#x}). The image may be damaged",
+    8: "the NPU had a fault in its weight decoder or its own memory (STATUS is {:#x})",
+}
 
 
 class Fault(ToolgenError):
@@ -38,6 +49,9 @@ class Fault(ToolgenError):
         """`fields` are the groups of FAULT_LINE. Places are named if `image` is the build that faulted."""
         self.fields, self.build_id = fields, fields[0].decode()
         exception, pc, lr, status, address = (int(field, 16) for field in fields[1:])
+        if npu_error := _NPU_ERRORS.get(exception - _FIRST_NPU_EXCEPTION):
+            super().__init__(f"the target stopped: {npu_error.format(lr)}.")
+            return
         causes = [cause for bit, cause in _CFSR_BITS.items() if status >> bit & 1]
         causes += [f"address {address:#010x}"] if status & 0x8080 else []
         kind = _EXCEPTIONS.get(exception, f"interrupt {exception - 16} with no handler")

@@ -49,6 +49,11 @@ class Elf:
             if section["sh_flags"] & SH_FLAGS.SHF_ALLOC
         }
 
+    def symbol(self, name: str) -> int | None:
+        table = self._sections.get(".symtab")
+        found = table and table.get_symbol_by_name(name)
+        return found[0]["st_value"] if found else None
+
     def checksums(self) -> dict[str, int]:
         found = {part: self._sections.get(f".{part}") for part in CHECKED_PARTS}
         return {part: zlib.crc32(section.data() if section else b"") for part, section in found.items()}

@@ -9,6 +9,7 @@ from typing import Any
 from toolgen.board import Board, Memory
 from toolgen.support.errors import ToolgenError
 from toolgen.support.values import suggest
+from toolgen.u55.facts import Npu
 
 # An earlier part has the first claim on a fast memory.
 PARTS = ("text", "stack", "arena", "bss", "data", "kernels", "weights")
@@ -45,6 +46,10 @@ def place(board: Board, sizes: Mapping[str, int], chosen: Mapping[str, str], mod
         return {name: amount for name, amount in over.items() if amount > 0}
 
     choices = [_candidates(board, part, chosen.get(part)) for part in PARTS]
+    if board.npu and any(model.get("npu") for model in models):
+        arena = "arena" if sizes["arena"] else "bss"  # an application's arena may be an ordinary variable
+        for part in (arena, "weights"):
+            choices[PARTS.index(part)] = _within_reach(board.npu, part, choices[PARTS.index(part)], chosen.get(part))
     layouts = (dict(zip(PARTS, layout, strict=True)) for layout in itertools.product(*choices))
     closest = next(layouts)
     least = sum(excess(closest).values())
@@ -110,6 +115,14 @@ def _candidates(board: Board, part: str, chosen: str | None) -> list[Place]:
         for memory in memories or [board.boot]
         for store in ([memory] if memory.loaded else stores)
     ]
+
+
+def _within_reach(npu: Npu, part: str, candidates: list[Place], chosen: str | None) -> list[Place]:
+    reached = [window.memory for window in npu.windows if window.port == 0 or part == "weights"]
+    if kept := [place for place in candidates if place.run in reached]:
+        return kept
+    refused = f"{part}_in={chosen}" if chosen else f"the memories that hold {part}"
+    raise ToolgenError(f"the NPU cannot use {refused}. Give {part}_in= one of: {', '.join(reached)}.")
 
 
 def _chosen_memory(board: Board, part: str, name: str) -> Memory:

@@ -16,8 +16,12 @@ def of_build(report: dict[str, Any], image: Path) -> str:
         sizes = f"{model['macs']:,} MACs, weights {model['weight_bytes']:,} bytes, arena {model['arena_bytes']:,} bytes"
         lines.append(f"  {name}: {_ports(model['inputs'])} to {_ports(model['outputs'])}")
         lines.append(f"  {name}: {model['kernels']} kernels, {sizes}")
+        if model["npu"]:
+            share = f"{model['npu_macs'] / max(model['macs'], 1):.1%} of the MACs on the {model['npu']}"
+            lines.append(f"  {name}: {share}, in {model['npu_cycles_vela_estimate']:,} cycles by Vela's estimate")
         if quality := _quality(model["accuracy"]):
             lines.append(f"  {name}: {quality}")
+        lines += [f"  {name}: {note}" for note in model["accuracy"].get("notes", [])]
     placed = {part: facts["parts"][part] for part in ("arena", "weights", "kernels")}
     places = ", ".join(f"{part} in {at['memory']}" for part, at in placed.items() if at["bytes"])
     lines.append(f"  flash {facts['flash_bytes']:,} bytes, RAM {facts['ram_bytes']:,} bytes; {places}".rstrip("; "))
@@ -37,7 +41,8 @@ def _ports(forms: list[str]) -> str:
 def _quality(accuracy: dict[str, Any]) -> str:
     parts = []
     if accuracy.get("sqnr_db") is not None:
-        parts.append(f"{accuracy['sqnr_db']:.1f} dB against float")
+        centred = "" if (db := accuracy.get("centred_sqnr_db")) is None else f" ({db:.1f} dB about the mean)"
+        parts.append(f"{accuracy['sqnr_db']:.1f} dB against float{centred}")
     if accuracy.get("top1_quantised") is not None:
         held_out = "" if (db := accuracy.get("validation_sqnr_db")) is None else f"{db:.1f} dB, "
         shares = f"{accuracy['top1_quantised']:.1%} ({accuracy['top1_float']:.1%} in float)"

@@ -1,6 +1,9 @@
 """What a build knows about a board's NPU. Imports nothing heavy."""
 
+import importlib.util
 from dataclasses import dataclass
+
+from toolgen.support.errors import ToolgenError
 
 SHRAM_KIB = {32: 16, 64: 16, 128: 24, 256: 48}  # the NPU's own memory, by its MACs a cycle
 
@@ -35,3 +38,8 @@ class Npu:
     def config(self) -> int:
         """What its register CONFIG reads."""
         return SHRAM_KIB[self.macs] << 8 | self.macs.bit_length() - 1
+
+
+def require_vela() -> None:
+    if not importlib.util.find_spec("ethosu"):
+        raise ToolgenError("npu=1 needs Arm's Vela, which is toolgen's extra `npu`. Run: pip install ethos-u-vela")

@@ -22,7 +22,7 @@ from toolgen.u55.weights import SCALE_BYTES, Layout, Scales, Traversal
 
 _TABLE_BYTES = 2048  # at the end of the NPU's own memory, in slots of 256
 _FIRST_TABLE = 16  # as an activation
-_FORCED_RANGES = {2: np.uint8, 3: np.int8, 5: np.int16}
+_FORCED_RANGES = {2: "uint8", 3: "int8", 5: "int16"}
 
 Rounding = IntEnum("Rounding", "DOUBLE TRUNCATE SINGLE", start=0)
 Pooling = IntEnum("Pooling", "MAX AVERAGE REDUCE_SUM", start=0)
@@ -192,7 +192,8 @@ class _Interpreter:
         limits = np.iinfo(_FORCED_RANGES.get(forced) or ofm.dtype.name)
         values = np.clip(values + ofm.zero_point, limits.min, limits.max)
         if limits.bits < 32:
-            values = np.clip(values, *(registers.number(f"ACTIVATION_{end}", limits.min < 0) for end in ("MIN", "MAX")))
+            low, high = (registers.number(f"ACTIVATION_{end}", signed=limits.min < 0) for end in ("MIN", "MAX"))
+            values = np.clip(values, low, high)
         if function >= _FIRST_TABLE and limits.bits == 8:
             table = self.shram[-_TABLE_BYTES:][256 * (function - _FIRST_TABLE) :].view(ofm.dtype)
             values = table[values - limits.min]

@@ -47,4 +47,7 @@ static inline void core_wait_us(uint32_t microseconds)
 /* Makes code that was just copied visible to instruction fetch. */
 void toolgen_synchronise_caches(void);
 
+/* Prints the line that the host reads as a fault, and never returns. */
+__attribute__((noreturn)) void toolgen_report_fault(uint32_t exception, uint32_t pc, uint32_t lr);
+
 #endif

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from SCons.Environment import Base as Environment
 
+from toolgen import resource
 from toolgen.backends.table import default_set, library_of
+from toolgen.board import Board
 from toolgen.codegen.options import Options, file_names
-from toolgen.support.files import code_digest, write_atomically
+from toolgen.support.errors import ToolgenError
+from toolgen.support.files import code_digest, digest, digest_of, write_atomically
+from toolgen.u55.facts import Npu, require_vela
 
 from .actions import method, path_of, step
 from .build_folder import board_folder
@@ -48,7 +53,9 @@ def _one(env: Environment, node: Any) -> Any:
         for file, text in codegen.generate(Path(node.path), name, chosen).items():
             write_atomically(folder / file, text)
 
-    code = code_digest("codegen", "backends", "asm", "plan", "pte", "ir", "support")
+    code = code_digest("codegen", "backends", "asm", "plan", "pte", "ir", "support", "u55")
+    if chosen.npu:
+        code += digest_of([metadata.version("ethos-u-vela"), *map(digest, sorted(resource("firmware").rglob("*.h")))])
     settings = [repr(replace(chosen, cmsis_nn=None)), repr(library and library.version), code]
     targets = [folder / file for file in file_names(name)]
     built = step(env, targets, [node], settings, work, "generate")
@@ -64,7 +71,18 @@ def _codegen_options(env: Environment) -> tuple[Options, Any]:
     kernels = kernels or default_set(board.cpu.isa, has_library=bool(tree))
     library = library_of(kernels, tree, option(env, "cmsis_core"), board.cpu.isa)
     rest = options(env, "strict", "dump_ir", "weights_section", "kernels_section")
+    rest["npu"] = _npu(board, option(env, "weights_in")) if option(env, "npu") else None
     return Options(kernels=kernels, isa=board.cpu.isa, cmsis_nn=library.root if library else None, **rest), library
+
+
+def _npu(board: Board, weights_in: str | None) -> Npu:
+    if not board.npu:
+        raise ToolgenError(f"npu=1: {board.name} has no NPU. If it has an Ethos-U55, add [npu] to {board.file}.")
+    require_vela()
+    if weights_in is None:
+        return board.npu
+    in_ram = any(window.memory == weights_in and window.port == 0 for window in board.npu.windows)
+    return replace(board.npu, fast_bytes=1 << 32 if in_ram else 0)
 
 
 def generate(env: Environment) -> None:

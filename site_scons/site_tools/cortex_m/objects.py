@@ -7,6 +7,7 @@ from typing import Any
 
 from SCons.Environment import Base as Environment
 
+from toolgen.backends.table import ASSEMBLY_SUFFIX
 from toolgen.image import runtime
 from toolgen.image.toolchain import HOT_SUFFIX, MODEL_FLAGS, RUNTIME_FLAGS
 from toolgen.support.files import code_digest, digest_of, write_atomically
@@ -66,7 +67,7 @@ class Objects:
     def models(self) -> list[Any]:
         objects = []
         for model in self._models:
-            sources = [path_of(model.files[suffix]) for suffix in (".c", "_helium.S")]
+            sources = [path_of(model.files[suffix]) for suffix in (".c", ASSEMBLY_SUFFIX)]
             includes = self._folders(model.library.include_dirs if model.library else [])
             objects += self._compile("models", sources, MODEL_FLAGS, includes, HOT_SUFFIX)
         if library := next((model.library for model in self._models if model.library), None):

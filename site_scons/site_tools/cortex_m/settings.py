@@ -13,7 +13,7 @@ from SCons.Node.FS import get_default_fs
 from SCons.Script import ARGUMENTS, Help
 
 from toolgen import board as boards
-from toolgen.codegen.options import KERNEL_SETS
+from toolgen.backends.table import KERNEL_SETS
 from toolgen.export.options import CALIBRATIONS, PRECISIONS
 from toolgen.image.toolchain import TOOLCHAINS
 from toolgen.support.errors import ToolgenError
@@ -76,7 +76,8 @@ OPTIONS = {
     "board": Option(str, f"{', '.join(boards.bundled_boards())}, or the path of a board folder", "corstone300"),
     "core": Option(str, "which core of the board: hp or he on the E8"),
     "model": Option(_list(_path), "a .py, .pt2, .onnx, .tflite or .pte; several, with commas", ()),
-    "kernels": Option(one_of(*KERNEL_SETS), "helium (where the core has it), cmsis-nn, portable"),
+    "kernels": Option(one_of(*KERNEL_SETS), "helium, dsp, portable or cmsis-nn; default: the fastest of our own"),
+    "npu": Option(_flag, "run what it can on the board's Ethos-U55", False),
     "cmsis_nn": Option(_path, "your CMSIS-NN source tree or pack; implies kernels=cmsis-nn"),
     "cmsis_core": Option(_path, "CMSIS-Core, which only CMSIS-NN 4.0 needs"),
     "build_dir": Option(_path, "where results go", "build"),

@@ -1,0 +1,79 @@
+"""Decide what the NPU runs: match nodes, merge them into regions, and keep those that are exact and that pay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from toolgen.backends.ethos_u import lowering, regions
+from toolgen.backends.ethos_u.kernel import NpuRegion, hand_over_cycles
+from toolgen.backends.ethos_u.regions import Region
+from toolgen.backends.ethos_u.vela import VelaError, compile_model
+from toolgen.backends.kernel import Target
+from toolgen.backends.selection import choose
+from toolgen.backends.table import backends_of, default_set
+from toolgen.ir import Graph, Node, Origin, Tensor, ops
+from toolgen.ir.tensor import limits_of
+from toolgen.plan import is_view
+from toolgen.u55.stream import StreamError
+
+_TRIALS = 3  # of each stream against the reference; each on inputs of a quarter the range of the last
+
+
+def partition(graph: Graph, target: Target) -> Graph:
+    assert target.npu
+    weight_bytes = sum(node.op.weights.nbytes for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Linear))
+    offloader = _Offloader(graph, target, weights_in_ram=weight_bytes <= target.npu.fast_bytes)
+    matched = {node for node in graph.nodes if lowering.supports(node)}
+    taken = [op for region in regions.merge(graph, matched) for op in offloader.offload(region)]
+    return regions.substitute(graph, {op.region: _node(op) for op in taken})
+
+
+def _node(op: NpuRegion) -> Node:
+    first, last = op.region.nodes[0].origin, op.region.nodes[-1].origin
+    name = first.layer if first.layer == last.layer else f"{first.layer} to {last.layer}"
+    return Node(op, op.region.inputs, op.region.outputs, Origin(name, first.file, first.line))
+
+
+class _Offloader:
+    def __init__(self, graph: Graph, target: Target, weights_in_ram: bool) -> None:
+        self._graph, self._target, self._weights_in_ram = graph, target, weights_in_ram
+
+    def offload(self, region: Region) -> Iterator[NpuRegion]:
+        """A region that Vela refuses or miscompiles is halved, until only the node to blame is left to the CPU."""
+        saved = self._cpu_cycles(region) - hand_over_cycles(region)
+        if saved <= 0:
+            return
+        try:
+            op = self.compile(region)
+        except (VelaError, StreamError):
+            middle = len(region.nodes) // 2
+            for half in (region.nodes[:middle], region.nodes[middle:]) if middle else ():
+                for part in regions.within(half, self._graph):
+                    yield from self.offload(part)
+            return
+        if op.compiled.cycles < saved:
+            yield op
+
+    def compile(self, region: Region) -> NpuRegion:
+        assert self._target.npu
+        graph = lowering.to_tosa(region.nodes, region.inputs, region.outputs)
+        op = NpuRegion(region, compile_model(graph, ".tosa", self._target.npu.macs, self._weights_in_ram))
+        rng = np.random.default_rng(0)
+        for trial in range(_TRIALS):
+            inputs = [_noise(rng, x, 4**trial) for x in region.inputs]
+            pairs = zip(op.compiled.interpret(inputs, region.outputs), op.compute(*inputs), strict=True)
+            if not all(np.array_equal(*pair) for pair in pairs):
+                raise VelaError("Vela's stream differs from the reference")
+        return op
+
+    def _cpu_cycles(self, region: Region) -> float:
+        backends = backends_of(default_set(self._target.isa), self._target.isa)
+        return sum(choose(node, backends, self._target).cycles() for node in region.nodes if not is_view(node))
+
+
+def _noise(rng: np.random.Generator, x: Tensor, divisor: int) -> np.ndarray:
+    """About the zero point, so that a quiet input does not saturate what follows."""
+    (low, high), centre = limits_of(x.dtype), x.quant.zero_point if x.quant else 0
+    return np.clip(centre + (rng.integers(low, high + 1, x.shape) - centre) // divisor, low, high).astype(x.dtype)
