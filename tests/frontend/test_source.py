@@ -1,11 +1,14 @@
 """Model sources: bad ones get a short message with the user's line, and ordinary variations just work."""
 
 import re
+import zipfile
 
 import numpy as np
 import pytest
+import torch
 
 from tests.support.torch_models import export_file
+from toolgen.importers.torch import archive
 from toolgen.support.errors import ToolgenError
 
 HEAD = "import random, numpy as np, torch, toolgen; from torch import nn; from torch.utils import data\n"
@@ -202,3 +205,32 @@ def test_an_unseeded_source_gives_the_same_file_from_any_folder(tmp_path):
         files.append(export_file(source))
     assert files[0].data == files[1].data
     assert {node.origin.source for node in files[0].graph.nodes} == {"2nd-model.py:3"}
+
+
+def repacked(path, change):
+    """The archive, compressed, with `change(name, contents)` for each entry's contents."""
+    with zipfile.ZipFile(path) as old:
+        entries = {name: old.read(name) for name in old.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as new:
+        for name, contents in entries.items():
+            new.writestr(name, change(name, contents))
+
+
+def larger_weights(name, contents):
+    return contents.replace(b'{"as_int": 7}', b'{"as_int": 70000000}') if "weights_config" in name else contents
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda name, contents: contents + bytes(2 << 20) * name.endswith("weight_0"), "unpacks to 2,.* bytes"),
+        (larger_weights, "has weights and buffers of 350,000,000 elements"),
+    ],
+)
+def test_an_archive_that_unpacks_too_large_is_not_loaded(tmp_path, monkeypatch, change, message):
+    monkeypatch.setattr(archive, "MAX_UNPACKED", 1 << 20)
+    torch.export.save(torch.export.export(torch.nn.Linear(4, 7), (torch.ones(1, 4),)), tmp_path / "net.pt2")
+    repacked(tmp_path / "net.pt2", change)
+    monkeypatch.delattr(torch.export, "load")
+    with pytest.raises(ToolgenError, match=f"net.pt2 {message}; the limit is"):
+        export_file(tmp_path / "net.pt2", calibration_data=tmp_path / "samples.npz")

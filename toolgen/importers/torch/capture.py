@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from toolgen.importers.torch import branches, exact, known, refusals, rules, signs, state  # noqa: F401  importing the rules registers them
+from toolgen.importers.torch import bounded, branches, exact, known, refusals, rules, signs, state  # noqa: F401  importing the rules registers them
 from toolgen.importers.torch.blame import describe, where
 from toolgen.importers.torch.origins import name_layers, operator_name
 from toolgen.importers.torch.source import Source
@@ -136,7 +136,11 @@ def trace(exported: ExportedProgram, source: Source, keep_float: Sequence[str]) 
 
     for node in exported.graph.find_nodes(op="get_attr"):
         values[node] = operator.attrgetter(node.target)(exported.graph_module)
-    if problems := _interpret(calls, origins, tracer, values, source):
+    problems = _interpret(calls, origins, tracer, values, source)
+    for node in filter(None, (bounded.source_of_length(node) for node in returned if _is_tensor(node))):
+        if node in origins:
+            problems.setdefault(origins[node], refusals.RETURNED_SIZE_DEPENDS)
+    if problems:
         raise ToolgenError(_listing(source, problems))
     outputs = [values[node] for spec, node in results if spec.kind == OutputKind.USER_OUTPUT and _is_tensor(node)]
     if not any(map(varies, outputs)):
@@ -166,13 +170,14 @@ def _interpret(
 ) -> dict[Origin, str]:
     """Give each call its value, and say why for those that cannot be compiled."""
     problems: dict[Origin, str] = {}
+    selections = bounded.Bounded()
     for node in calls:
         tracer.origin = origins.get(node, tracer.origin)
         items: list[Any] = [user for user in node.users if user.target is operator.getitem and user.users]
         tracer.used_results = {item.args[1] for item in items}
         args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
         try:
-            values[node] = _call(node, tracer, args, kwargs)
+            values[node] = _call(node, tracer, selections, args, kwargs)
         except (Unsupported, GraphError) as error:
             op = operator_name(node.all_input_nodes[0] if node.target is operator.getitem else node)
             is_named = tracer.origin.layer.rpartition(".")[2].rstrip("_0123456789") == op.rstrip("_0123456789")
@@ -187,7 +192,7 @@ def _interpret(
     return problems
 
 
-def _call(node: fx.Node, tracer: Tracer, args: Any, kwargs: Any) -> Any:
+def _call(node: fx.Node, tracer: Tracer, selections: bounded.Bounded, args: Any, kwargs: Any) -> Any:
     op: Any = node.target
     expected = node.meta.get("val")
     for value in pytree.tree_leaves(expected):
@@ -198,6 +203,9 @@ def _call(node: fx.Node, tracer: Tracer, args: Any, kwargs: Any) -> Any:
     if isinstance(op, torch._ops.HigherOrderOperator):
         raise Unsupported("the device runs a fixed sequence of layers; write a Python loop of a fixed length")
     try:
+        if selections.concerns(node):
+            with tracer:
+                return selections.call(node, args, kwargs)
         if isinstance(op, OpOverload):
             return tracer.__torch_dispatch__(op, (), args, kwargs)
         with tracer:

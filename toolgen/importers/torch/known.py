@@ -91,5 +91,10 @@ def constant_values(source: Source) -> Iterator[None]:
     with torch.compiler.set_stance("force_eager"), _intercepting(record), dependence:
         source.module(*args, **kwargs)
     state.reset(source.buffers)
-    with _intercepting(replay):
+    with _intercepting(replay), patch("builtins.len", _length):
         yield
+
+
+def _length(value: Any, builtin: Callable[[Any], int] = len) -> Any:
+    """Python's own insists on an int, which a length that depends on the data is not."""
+    return value.shape[0] if isinstance(value, FakeTensor) and value.ndim else builtin(value)

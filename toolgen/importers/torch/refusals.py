@@ -14,6 +14,10 @@ SIZE_DEPENDS = (
     "the size of its result depends on the data, and the device's tensors have fixed shapes; "
     "keep every element and mask with torch.where, or take a fixed number with topk"
 )
+RETURNED_SIZE_DEPENDS = (
+    "the size of its result depends on the data, and so does that of an output; "
+    "give the output a fixed length, as F.pad(kept, (0, 10), value=-1)[:10] does"
+)
 
 
 def reason(op: OpOverload, args: Any, is_a_step: bool) -> str:

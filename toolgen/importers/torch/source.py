@@ -22,14 +22,14 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from toolgen.accuracy import samples
-from toolgen.importers.torch import state, torchscript
+from toolgen.importers.torch import archive, state, torchscript
 from toolgen.importers.torch.blame import Place, blaming, describe, shown, users_place
 from toolgen.importers.torch.data import Collector
 from toolgen.importers.torch.watch import tensors_in
 from toolgen.quantize.dataset import Dataset
 from toolgen.support.errors import ToolgenError
 
-MAX_PARAMETERS = 1 << 26
+MAX_PARAMETERS = archive.MAX_ELEMENTS
 EAGER_QUANTISED = re.compile(r"torch\.(ao\.)?nn\.(intrinsic\.)?quantized\.(?!reference)")
 SIGNATURES = {"model": "returns the nn.Module", "calibration": "gives typical inputs"}
 
@@ -154,9 +154,10 @@ def _noting_places() -> Iterator[dict[nn.Module, Any]]:
 
 
 def _prepare(module: nn.Module, where: str) -> None:
-    count = sum(part.numel() for part in module.parameters() if not nn.parameter.is_lazy(part))
-    if count > MAX_PARAMETERS:
-        raise ToolgenError(f"{where}: the model has {count:,} parameters; the limit is {MAX_PARAMETERS:,}.")
+    for kind, parts in (("parameters", module.parameters()), ("elements in its buffers", module.buffers())):
+        count = sum(part.numel() for part in parts if not nn.parameter.is_lazy(part))
+        if count > MAX_PARAMETERS:
+            raise ToolgenError(f"{where}: the model has {count:,} {kind}; the limit is {MAX_PARAMETERS:,}.")
     _refuse_eager_quantisation(module, where)
     if any(hasattr(part, "calculate_qparams") for part in module.modules()):
         raise ToolgenError(f"{where}: the model still has its observers. Return what convert_pt2e makes of it.")
@@ -187,6 +188,7 @@ def _refuse_eager_quantisation(module: nn.Module, where: str) -> None:
 def _archive(path: Path, data: Path | None) -> Source:
     if data is None:
         raise ToolgenError(f"{path} holds no calibration samples. Give them with calibration_data=FILE.npz.")
+    archive.check_size(path)
     import torchao.quantization.pt2e.quantize_pt2e  # noqa: F401  a converted model needs its operators
 
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -128,13 +129,30 @@ def embedding(weight: Tensor, indices: Tensor, *args: Any, **kwargs: Any) -> Ten
 
 @rule("embedding_bag")
 def embedding_bag(
-    weight: Tensor, indices: Tensor, offsets: Tensor, _: bool = False, mode: int = 0, *options: Any
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
 ) -> tuple[Tensor, None, None, None]:
-    if varies(offsets) or any(isinstance(option, Tensor) or option not in (None, False) for option in options):
-        raise Unsupported("give it ids of two dimensions, with no offsets, weights or padding index")
-    reduce = (Tensor.sum, Tensor.mean, Tensor.amax)[mode]
-    bags = take(weight, 0, indices).tensor_split(offsets[1:].tolist())
-    return torch.stack([reduce(bag, 0) for bag in bags]), None, None, None
+    rows = take(weight, 0, indices)
+    rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
+    bounds = offsets if include_last_offset else torch.cat([offsets, torch.tensor([len(indices)])])
+    if not varies(bounds) and padding_idx is None and (bounds.diff() > 0).all():
+        reduce = (Tensor.sum, Tensor.mean, Tensor.amax)[mode]
+        return torch.stack([reduce(rows[start:end], 0) for start, end in pairwise(bounds.tolist())]), None, None, None
+    places = torch.arange(len(indices))
+    member = (places >= bounds[:-1, None]) & (places < bounds[1:, None])  # [bags, ids]
+    member = member if padding_idx is None else member & (indices != padding_idx % len(weight))
+    if mode == 2:
+        largest = torch.where(member[..., None], rows, rows.amin()).amax(1)
+        return torch.where(member.any(1, keepdim=True), largest, 0), None, None, None
+    shares = member / member.sum(1, keepdim=True).clamp(min=1) if mode else member.float()
+    return shares @ rows, None, None, None
 
 
 @rule("index_select")
