@@ -17,6 +17,7 @@ MVE = (
     ),
     Opcode("vctp", "r", writes=(PREDICATE,)),
     Opcode("vmov.i", "=q #", MULTIPLIER, 2),
+    Opcode("vorr.i vbic.i", "+q #", ALU),
     Opcode("vmov", "+lane +lane r r", ((INTEGER, 1), (MULTIPLY, 1))),
     Opcode("vdup", "=q r", ALU),
     Opcode("vidup", "=q +r #", ALU),

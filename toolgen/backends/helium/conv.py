@@ -2,22 +2,51 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from toolgen.backends.c_text import define, loop_nest, plus
+from toolgen.backends.c_text import c_type, define, loop_nest, plus, type_suffix
 from toolgen.backends.helium import gemm, lines
+from toolgen.backends.helium.gemm_routine import LARGEST_TILE, PARAMETERS, choose
 from toolgen.backends.helium.kernel import HeliumKernel
+from toolgen.backends.helium.requant import Factors, Scaling
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.shapes import ConvLayer, has_symmetric_weights, row_pointer, window_reads
-from toolgen.ir import Array, Node, ops
+from toolgen.ir import Array, Node, Rounding, ops
+from toolgen.ir.fixed_point import INT32_MAX
 from toolgen.ir.footprint import Footprint, RowAccess, row_bytes
+from toolgen.ir.tensor import INT16
 
 # Larger filters are taken a panel at a time, so that those in slow memory are reused from the cache.
 PANEL_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Where the windows of a run of pixels lie. Offsets and strides are in bytes."""
+
+    first: str  # a C pointer to the input's type
+    chunks: tuple[int, ...]
+    count: int
+    stride: int
+    group_stride: int = 0
+
+
+def _has_long_sums(node: Node) -> bool:
+    op = node.op
+    assert isinstance(op, ops.Conv | ops.Linear)
+    return op.requant.rounding is Rounding.SINGLE and op.largest_sums(node.inputs[0].dtype).max() > INT32_MAX
+
+
+def _factors(node: Node) -> Factors | None:
+    op = node.op
+    assert isinstance(op, ops.Conv | ops.Linear)
+    if not _has_long_sums(node):
+        return Factors.of(op.requant)
+    return Factors.of_long_sums(op.requant, op.largest_sums(INT16)) if node.inputs[0].dtype == INT16 else None
 
 
 class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
@@ -27,57 +56,54 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
         self.layer = ConvLayer.of(node)
+        self.input_size, self.output_size = self.x.dtype.itemsize, self.y.dtype.itemsize
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return has_symmetric_weights(node) and _factors(node) is not None
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return f"helium_{self.kind}_s8"
+        return f"helium_{self.kind}_{type_suffix(self.x.dtype, self.y.dtype)}"
 
     def panel(self, pixels: int) -> int:
         """How many output channels one call makes."""
         weights = self.layer.op.weights
-        if pixels <= gemm.LARGEST_TILE or weights.size <= 2 * PANEL_BYTES:
+        if pixels <= LARGEST_TILE or weights.size <= 2 * PANEL_BYTES:
             return len(weights)
         return min(max(PANEL_BYTES // int(weights[0].size) // 8 * 8, 8), len(weights))
 
-    def products(
-        self,
-        context: EmitContext,
-        windows: str,
-        chunks: tuple[int, ...],
-        filters: Array,
-        pixels: int,
-        stride: int,
-        plane: int = 0,
-    ) -> str:
-        """The calls that make a run of pixels, whose windows lie `stride` apart."""
-        op, groups, channels = self.layer.op, self.layer.groups, len(filters)
-        requant, (multipliers, shifts), bias = op.requant, op.requant.per_channel(channels), op.folded_bias
+    def products(self, context: EmitContext, windows: Windows, filters: Array) -> str:
+        """The calls that make a run of pixels, from filters [channels, chunks, weights]."""
+        op, groups, channels, factors = self.layer.op, self.layer.groups, len(filters), _factors(self.node)
+        assert factors
         shape = gemm.Gemm(
-            chunks, channels, pixels, stride, channels, requant.zero_point, requant.low, requant.high,
-            shifts_left=bool(shifts.max() > 0), shifts_right=bool(shifts.min() < 0),
+            windows.chunks, channels, windows.count, windows.stride, channels * self.output_size,
+            Scaling.of(op.requant, factors), self.input_size, _has_long_sums(self.node),
         )  # fmt: skip
+        parameters = gemm.channel_parameters(shape, op.folded_bias, factors)
         if groups == 1:
-            size, plane = self.panel(pixels), 0
+            per_call = self.panel(windows.count)
         elif channels // groups in (1, 2, 4):
-            size, shape = channels, replace(shape, sharing=channels // groups, plane=plane)
+            per_call = channels
+            shape = replace(shape, group_channels=channels // groups, group_stride=windows.group_stride)
         else:
-            size = channels // groups
+            per_call = channels // groups
 
         def calls(first: int, count: int, size: int) -> str:
-            part = replace(shape, channels=size)
-            tile, routine = gemm.choose(part)
+            choice = choose(part := replace(shape, channels=size))
             pieces = (slice(start, start + size) for start in range(first, first + count * size, size))
-            packed = np.array([gemm.pack(part, filters[at], bias[at], multipliers[at], shifts[at]) for at in pieces])
-            function = context.routine(f"{self.kind}_{tile.name}", gemm.PARAMETERS, routine.text)
-            data, output = context.constant("filters", packed), plus("output", first)
-            loops = [(count, (plane, size, packed.shape[1]))]
+            packed = [gemm.pack(part, choice.tile, filters[at], [each[at] for each in parameters]) for at in pieces]
+            function = context.routine(f"{self.kind}_{choice.tile.name}", PARAMETERS, choice.routine.text)
+            data, output = context.constant("filters", np.array(packed)), plus("output", first)
+            loops = [(count, (windows.group_stride // self.input_size, size, packed[0].size))]
             return loop_nest(
-                loops, 3, lambda x, y, w: f"{function}({plus(windows, x)}, {plus(output, y)}, {plus(data, w)});"
+                loops, 3, lambda x, y, w: f"{function}({plus(windows.first, x)}, {plus(output, y)}, {plus(data, w)});"
             )
 
-        count, rest = divmod(channels, size)
-        remainder = f"\n{calls(count * size, 1, rest)}" if rest else ""
-        return calls(0, count, size) + remainder
+        count, rest = divmod(channels, per_call)
+        remainder = f"\n{calls(count * per_call, 1, rest)}" if rest else ""
+        return calls(0, count, per_call) + remainder
 
 
 class Pointwise(Convolution):
@@ -87,27 +113,28 @@ class Pointwise(Convolution):
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        return super().accepts(node, target) and has_symmetric_weights(node) and ConvLayer.of(node).is_pointwise
+        return ConvLayer.of(node).is_pointwise and super().accepts(node, target)
 
     def footprint(self) -> Footprint:
-        layer, depth, channels = self.layer, self.layer.input[3], self.layer.output[3]
+        layer, channels = self.layer, self.layer.output[3]
         reads = window_reads(layer.op.window, layer.input, layer.output)
         rows = RowAccess(reads) if isinstance(self.op, ops.Conv) else None
-        overlap = max(gemm.LARGEST_TILE * channels, self.y.size - self.x.size + gemm.LARGEST_TILE * depth)
+        first_tile, last_tile = channels * self.output_size, layer.input[3] * self.input_size
+        overlap = max(LARGEST_TILE * first_tile, self.y.nbytes - self.x.nbytes + LARGEST_TILE * last_tile)
         overlaps = {0: overlap} if self.panel(self.y.size // channels) >= channels else {}
         return Footprint(over_read=VECTOR_BYTES, rows=rows, whole=layer.op.window.stride == (1, 1), overlaps=overlaps)
 
     def emit(self, context: EmitContext) -> str:
         layer, depth, (down, across) = self.layer, self.layer.input[3], self.layer.op.window.stride
-        filters = np.pad(layer.op.weights[:, 0, 0], ((0, 0), (0, -depth % VECTOR_BYTES)))
-        chunks, filters = tuple(range(0, depth, VECTOR_BYTES)), filters.reshape(len(filters), -1, VECTOR_BYTES)
-        if not context.by_rows:
-            return self.products(context, "input0", chunks, filters, self.x.size // depth, depth)
-        height = layer.output[1]
-        row = "row" if down == 1 else f"(row / {height} * {layer.input[1]} + row % {height} * {down})"
-        return self.products(
-            context, row_pointer(self.node, context, 0, row), chunks, filters, layer.output[2], across * depth
-        )
+        chunk_weights, pixel_bytes = VECTOR_BYTES // self.input_size, depth * self.input_size
+        filters = np.pad(layer.op.weights[:, 0, 0], ((0, 0), (0, -depth % chunk_weights)))
+        windows = Windows("input0", tuple(range(0, pixel_bytes, VECTOR_BYTES)), self.x.size // depth, pixel_bytes)
+        if context.by_rows:
+            height = layer.output[1]
+            row = "row" if down == 1 else f"(row / {height} * {layer.input[1]} + row % {height} * {down})"
+            first = row_pointer(self.node, context, 0, row)
+            windows = Windows(first, windows.chunks, layer.output[2], across * pixel_bytes)
+        return self.products(context, windows, filters.reshape(len(filters), -1, chunk_weights))
 
 
 class Windowed(Convolution):
@@ -118,13 +145,13 @@ class Windowed(Convolution):
         layer, op = self.layer, self.layer.op
         self.kind = "depthwise" if layer.groups == layer.input[3] > 1 else "conv"
         size = layer.output[1], layer.output[2]
-        self.lines = lines.Lines(
-            op.window, layer.input[2], layer.groups, op.weights.shape[3], size, op.input_zero_point
+        self.lines = lines.LineBuffer(
+            op.window, layer.input[2], layer.groups, op.weights.shape[3], self.input_size, size, op.input_zero_point
         )
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        return super().accepts(node, target) and isinstance(node.op, ops.Conv) and not ConvLayer.of(node).is_pointwise
+        return not ConvLayer.of(node).is_pointwise and super().accepts(node, target)
 
     def footprint(self) -> Footprint:
         """A row reads only the input rows that are new to it."""
@@ -148,7 +175,7 @@ class Windowed(Convolution):
             padding=window.before[0], row_bytes=row_bytes(self.x), kept_rows=context.kept_rows(0), unit=buffer.unit,
         )  # fmt: skip
         chunks, filters = buffer.spread(self.layer.op.weights)
-        calls = self.products(
-            context, "windows", chunks, filters, self.y.shape[2], window.stride[1] * buffer.column, buffer.plane
-        )
-        return f"{structure}const int8_t *windows = slide(&lines, scratch, input0, (unsigned)row);\n{calls}"
+        group_stride = buffer.plane if buffer.groups > 1 else 0
+        windows = Windows("windows", chunks, self.y.shape[2], window.stride[1] * buffer.column, group_stride)
+        slide = f"const {c_type(self.x.dtype)} *windows = slide(&lines, scratch, input0, (unsigned)row);\n"
+        return structure + slide + self.products(context, windows, filters)

@@ -8,32 +8,50 @@ from collections.abc import Callable
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
-from toolgen.backends.c_text import loop_nest, plus
+from toolgen.backends.c_text import loop_nest, plus, type_suffix
 from toolgen.backends.helium.kernel import HeliumKernel
-from toolgen.backends.helium.vectors import VECTOR_BYTES, rescale, store_requantised
+from toolgen.backends.helium.requant import splat
+from toolgen.backends.helium.vectors import (
+    UNITS,
+    VECTOR_BYTES,
+    largest_offset,
+    load_as,
+    rescale,
+    store_from,
+    store_requantised,
+)
 from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
-from toolgen.ir import Node, Requant, ops
+from toolgen.ir import Node, Requant, Rounding, ops
+from toolgen.ir.fixed_point import INT32_MAX, wide
 from toolgen.ir.footprint import Footprint
-from toolgen.ir.tensor import INT8, INT32
+from toolgen.ir.ops.elementwise import SEGMENT_BITS
+from toolgen.ir.tensor import INT8, INT16, INT32, QUANTISED
 
 OUTPUT, INPUTS = Pointer("r0"), (Pointer("r1"), Pointer("r2"), Pointer("r3"))
 
 
 class Elementwise(HeliumKernel[AnOp]):
-    lanes = 4
+    @property
+    def bits(self) -> int:
+        """Of a lane. The operands are widened to this."""
+        return 32
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return f"helium_{self.op.name}_s8"
+        return f"helium_{self.op.name}_{type_suffix(self.node.inputs[-1].dtype, self.y.dtype)}"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         requant = getattr(node.op, "requant", None)
-        return super().accepts(node, target) and (requant is None or requant.uniform)
+        return requant is None or requant.uniform
 
     def footprint(self) -> Footprint:
         return elementwise_footprint(self.node, over_read=VECTOR_BYTES)
+
+    def prepare(self, code: Code) -> list[str]:
+        """Vectors that are made once, and follow the operands in each call of `compute`."""
+        return []
 
     @abstractmethod
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
@@ -42,33 +60,40 @@ class Elementwise(HeliumKernel[AnOp]):
     def extra_arguments(self, context: EmitContext) -> list[str]:
         return []
 
+    def store(self, code: Code, result: str, target: Pointer, partial: bool) -> None:
+        code.store(store_from(self.y.dtype.itemsize, self.bits), result, target, predicated=partial)
+
     def emit(self, context: EmitContext) -> str:
         (*outer, (length, strides)), starts = elementwise_loops(self.node, context)
-        code, bits = Code(), 128 // self.lanes
-
-        size = self.x.dtype.itemsize  # the operands' own; the result is always bytes
-        unit = "bh"[size - 1]
+        code, bits, output_size = Code(), self.bits, self.y.dtype.itemsize
+        sizes = dict(zip(INPUTS, (x.dtype.itemsize for x in self.node.inputs), strict=False))
 
         def source(pointer: Pointer, stride: int) -> Callable[[int], str]:
             if stride:
-                return lambda start: code.load(f"vldr{unit}.s{bits}", pointer + start * size)
-            value = code.load(f"ldrs{unit}", pointer)
+                return lambda start: code.load(load_as(sizes[pointer], bits), pointer + start * sizes[pointer])
+            value = code.load(f"ldrs{UNITS[sizes[pointer]]}", pointer)
             return lambda _: code.new(f"vdup.{bits}", value)
 
-        sources = [source(*pair) for pair in zip(INPUTS, strides[:-1], strict=False)]
+        sources, constants = [source(*pair) for pair in zip(INPUTS, strides[:-1], strict=False)], self.prepare(code)
 
         def one(start: int, partial: bool) -> None:
-            self.compute(code, [fetch(start) for fetch in sources], OUTPUT + start, partial)
+            self.compute(code, [fetch(start) for fetch in sources] + constants, OUTPUT + start * output_size, partial)
 
-        code.sweep(length, self.lanes, {OUTPUT: 1} | dict.fromkeys(INPUTS, size), one, unroll=4)
+        code.sweep(length, 128 // bits, {OUTPUT: output_size} | sizes, one, unroll=4)
         extra = self.extra_arguments(context)
-        parameters = ", ".join(["int8_t *output", *(f"const void *{name}" for name in "abc"[: len(starts + extra)])])
+        parameters = ", ".join(["void *output", *(f"const void *{name}" for name in "abc"[: len(starts + extra)])])
         function = context.routine(self.op.name, parameters, Routine(code).text)
 
         def call(*offsets: str) -> str:
             return f"{function}({', '.join([plus('output', offsets[-1]), *map(plus, starts, offsets), *extra])});"
 
         return loop_nest(outer, len(starts) + 1, call)
+
+
+def _centre(code: Code, x: str, zero_point: int) -> str:
+    if zero_point:
+        code(f"vsub.i32 {x}, {x}, {code.number(zero_point)}")
+    return x
 
 
 class Add(Elementwise[ops.Add]):
@@ -78,15 +103,17 @@ class Add(Elementwise[ops.Add]):
         (a, b), left, right = operands, self.op.left, self.op.right
         left_factor, right_factor = map(self.op.whole_factor, (left, right))
         if left_factor is not None and right_factor is not None:
-            offset = -left.zero_point * left_factor - right.zero_point * right_factor
             code(f"vmul.i32 {a}, {a}, {code.number(left_factor)}")
-            code(f"vadd.i32 {a}, {a}, {code.number(offset)}")
+            _centre(code, a, left.zero_point * left_factor + right.zero_point * right_factor)
             code(f"vmla.s32 {a}, {b}, {code.number(right_factor)}")
         else:
-            for x, side in ((a, left), (b, right)):
-                code(f"vsub.i32 {x}, {x}, {code.number(side.zero_point)}")
-                code(f"vshl.i32 {x}, {x}, #{self.op.headroom}")
-                rescale(code, x, side.multiplier, side.shift)
+            for x, side, factor in ((a, left, left_factor), (b, right, right_factor)):
+                _centre(code, x, side.zero_point)
+                if factor is None:
+                    code(f"vshl.i32 {x}, {x}, #{self.op.headroom}")
+                    rescale(code, x, side.multiplier, side.shift)
+                else:
+                    code(f"vmul.i32 {x}, {x}, {code.number(factor)}")
             code(f"vadd.i32 {a}, {a}, {b}")
         store_requantised(code, a, self.op.requant, target, partial)
 
@@ -94,10 +121,16 @@ class Add(Elementwise[ops.Add]):
 class Mul(Elementwise[ops.Mul]):
     serves = ops.Mul
 
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        op = node.op
+        assert isinstance(op, ops.Mul)
+        left, right = map(largest_offset, node.inputs, (op.left_zero_point, op.right_zero_point))
+        return op.requant.uniform and (op.requant.rounding is Rounding.DOUBLE or left * right <= INT32_MAX)
+
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
-        for x, zero_point in zip(operands, (self.op.left_zero_point, self.op.right_zero_point), strict=True):
-            code(f"vsub.i32 {x}, {x}, {code.number(zero_point)}")
-        store_requantised(code, code.new("vmul.i32", ", ".join(operands)), self.op.requant, target, partial)
+        a, b = _centre(code, operands[0], self.op.left_zero_point), _centre(code, operands[1], self.op.right_zero_point)
+        store_requantised(code, code.new("vmul.i32", f"{a}, {b}"), self.op.requant, target, partial)
 
 
 class ReciprocalDiv(Elementwise[ops.ReciprocalDiv]):
@@ -113,56 +146,55 @@ class ReciprocalDiv(Elementwise[ops.ReciprocalDiv]):
         store_requantised(code, code.new("vmul.i32", f"{a}, {reciprocal}"), self.op.requant, target, partial)
 
 
-class Extreme(Elementwise[ops.Function]):
-    serves = ops.Function
-    lanes = 16
-
-    @classmethod
-    def accepts(cls, node: Node, target: Target) -> bool:
-        return node.op.name in ("minimum", "maximum") and node.output.dtype == INT8
-
-    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
-        code.store("vstrb.8", code.new(f"v{self.op.name[:3]}.s8", ", ".join(operands)), target, predicated=partial)
-
-
-class Where(Elementwise[ops.Function]):
-    serves = ops.Function
-    lanes = 16
-
-    @classmethod
-    def accepts(cls, node: Node, target: Target) -> bool:
-        return node.op.name == "where" and node.output.dtype == INT8 and node.inputs[0].dtype.itemsize == 1
-
-    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
-        """By arithmetic, since the predicate is taken by the last vector's store."""
-        condition, a, b = operands
-        code(f"vmin.u8 {condition}, {condition}, {code.new('vmov.i8', '#1')}")
-        code(f"vsub.i8 {a}, {a}, {b}")
-        code(f"vmul.i8 {a}, {a}, {condition}")
-        code.store("vstrb.8", code.new("vadd.i8", f"{a}, {b}"), target, predicated=partial)
-
-
 class Rescale(Elementwise[ops.Rescale]):
     serves = ops.Rescale
 
-    @classmethod
-    def accepts(cls, node: Node, target: Target) -> bool:
-        return node.output.dtype == INT8
-
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
         multiplier, shift = np.array(self.op.factor)
-        requant = Requant(multiplier, shift, self.op.target.zero_point)
-        centred = code.new("vsub.i32", f"{operands[0]}, {code.number(self.op.source.zero_point)}")
-        store_requantised(code, centred, requant, target, partial)
+        requant = Requant(multiplier, shift, self.op.target.zero_point, dtype=self.y.dtype)
+        store_requantised(code, _centre(code, operands[0], self.op.source.zero_point), requant, target, partial)
 
 
-class Table(Elementwise[ops.Table]):
-    serves = ops.Table
-    lanes = 16
+class LaneWise(Elementwise[AnOp]):
+    """Its lanes are as wide as its results."""
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.y.dtype.itemsize
+
+
+class Extreme(LaneWise[ops.Function]):
+    serves = ops.Function
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        return node.output.dtype == INT8
+        return node.op.name in ("minimum", "maximum") and node.output.dtype in QUANTISED
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        self.store(code, code.new(f"v{self.op.name[:3]}.s{self.bits}", ", ".join(operands)), target, partial)
+
+
+class Where(LaneWise[ops.Function]):
+    serves = ops.Function
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.op.name == "where" and node.output.dtype in QUANTISED and node.inputs[0].dtype.itemsize == 1
+
+    def prepare(self, code: Code) -> list[str]:
+        return [splat(code, 1, self.bits)]
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        """By arithmetic, since the predicate is taken by the last vector's store."""
+        (condition, a, b, one), bits = operands, self.bits
+        code(f"vmin.u{bits} {condition}, {condition}, {one}")
+        code(f"vsub.i{bits} {a}, {a}, {b}")
+        code(f"vmul.i{bits} {a}, {a}, {condition}")
+        self.store(code, code.new(f"vadd.i{bits}", f"{a}, {b}"), target, partial)
+
+
+class Table(LaneWise[ops.Table]):
+    serves = ops.Table
 
     @property
     def by_byte(self) -> np.ndarray:
@@ -171,7 +203,7 @@ class Table(Elementwise[ops.Table]):
     @property
     def only_offsets(self) -> bool:
         """As when uint8 pixels become int8."""
-        return bool(np.all(np.diff(self.by_byte) == 1))
+        return self.y.dtype == INT8 and bool(np.all(np.diff(self.by_byte) == 1))
 
     def extra_arguments(self, context: EmitContext) -> list[str]:
         return [] if self.only_offsets else [context.constant("table", self.by_byte)]
@@ -179,6 +211,32 @@ class Table(Elementwise[ops.Table]):
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
         if self.only_offsets:
             result = code.new("vadd.i8", f"{operands[0]}, {code.number(int(self.by_byte[0]))}")
-        else:
+        elif self.y.dtype == INT8:
             result = code.new("vldrb.u8", f"[{INPUTS[1].register}, {operands[0]}]")
-        code.store("vstrb.8", result, target, predicated=partial)
+        else:
+            result = code.new("vldrh.u16", f"[{INPUTS[1].register}, {code.new('vmovlb.u8', operands[0])}, uxtw #1]")
+        self.store(code, result, target, partial)
+
+
+class InterpolatedTable(LaneWise[ops.InterpolatedTable]):
+    serves = ops.InterpolatedTable
+
+    def extra_arguments(self, context: EmitContext) -> list[str]:
+        table = context.constant("table", self.op.entries)
+        return [table, f"{table} + 1"]
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        new, x = code.new, operands[0]
+        segment = new("vshr.u16", f"{new('vadd.i16', f'{x}, {code.number(1 << 15)}')}, #{SEGMENT_BITS}")
+        start, end = (new("vldrh.u16", f"[{table.register}, {segment}, uxtw #1]") for table in INPUTS[1:])
+        code(f"vshl.i16 {x}, {x}, #{16 - SEGMENT_BITS}")  # the share of the segment, as an unsigned fraction
+        rise, rises = new("vsub.i16", f"{end}, {start}"), np.diff(wide(self.op.entries))
+        if np.array_equal(rises, rises.astype(INT16)):
+            code(f"vqrdmulh.s16 {rise}, {rise}, {new('vshr.u16', f'{x}, #1')}")
+        else:  # take the rise as unsigned, and where it is a fall, correct for the 2^16 that this adds
+            code(f"vrmulh.u16 {rise}, {rise}, {x}")
+            code(f"vqsub.s16 {end}, {end}, {start}")
+            code(f"vshr.s16 {end}, {end}, #15")
+            code(f"vand {x}, {x}, {end}")
+            code(f"vsub.i16 {rise}, {rise}, {x}")
+        self.store(code, new("vadd.i16", f"{start}, {rise}"), target, partial)

@@ -1,9 +1,15 @@
-"""The line buffer of a convolution, laid out so that every window is contiguous.
+"""The line buffer of a convolution, sheared so that every window is contiguous and no im2col is needed.
 
-Each group of channels has a plane. In it, the group's channels at padded row r and column x lie at unit
-x * span + r, where span is the window's height. So a window's units are adjacent, and no im2col is needed. A new row
-takes the places that the row `span` above it had one column to the right, which nothing needs any more: the rows
-drift upwards through memory, by one unit each, and are never moved.
+Each group of channels has a plane. A unit is one pixel's channels of that group. The unit at padded row r and column x
+lies at place x * span + r, where span is the window's height. For a 3x3 window, with rows a, b, c, d:
+
+    place        0  1  2  3  4  5  6  7  8  9 10 11 12
+    rows a-c    a0 b0 c0 a1 b1 c1 a2 b2 c2 a3 b3 c3
+                [------ first window ----]
+    rows b-d       b0 c0 d0 b1 c1 d1 b2 c2 d2 b3 c3 d3
+                   [------ first window ----]
+
+Row d takes the places that row a had, one column on. So the rows drift up through memory, and are never moved.
 """
 
 from __future__ import annotations
@@ -14,41 +20,57 @@ from functools import cache, cached_property
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
-from toolgen.backends.helium.vectors import VECTOR_BYTES, copy_run, lanes_reaching
+from toolgen.backends.helium.requant import splat
+from toolgen.backends.helium.vectors import UNITS, VECTOR_BYTES, copy_run, lanes_reaching
 from toolgen.ir import Array, Window
 from toolgen.ir.tensor import INT8
 
 PARAMETERS = "int8_t *line, const int8_t *row, const void *offsets"
-LARGEST_SCATTERED_UNIT = 4
-LARGEST_SHARED_PADDING = 4  # bytes
+LARGEST_SCATTERED_UNIT = 4  # elements
+LARGEST_SHARED_PADDING = 4  # elements
 TARGET, SOURCE, OFFSETS = Pointer("r0"), Pointer("r1"), Pointer("r2")
 
 
 @dataclass(frozen=True)
-class Lines:
+class Padding:
+    """In columns."""
+
+    left: int
+    right: int
+    shared: int  # more on the right, which are also the next plane's left ones
+
+
+@dataclass(frozen=True)
+class LineBuffer:
+    """`unit`, `column`, `plane` and `size` are in bytes."""
+
     window: Window
     width: int
     groups: int
-    unit: int  # channels in a group
+    depth: int  # channels in a group
+    element_size: int
     output_size: tuple[int, int]
     zero_point: int
+
+    @property
+    def unit(self) -> int:
+        return self.depth * self.element_size
 
     @property
     def column(self) -> int:
         return self.window.span[0] * self.unit
 
     @cached_property
-    def padding(self) -> tuple[int, int, int]:
-        """Columns to the left and right, and how many more on the right are the next plane's left ones."""
+    def padding(self) -> Padding:
         window = self.window
         left = window.before[1]
         right = max((self.output_size[1] - 1) * window.stride[1] + window.span[1] - left - self.width, 0)
-        shared = min(left, right) if self.groups > 1 and left * self.unit <= LARGEST_SHARED_PADDING else 0
-        return left, right - shared, shared
+        shared = min(left, right) if self.groups > 1 and left * self.depth <= LARGEST_SHARED_PADDING else 0
+        return Padding(left, right - shared, shared)
 
     @property
     def columns(self) -> int:
-        return self.padding[0] + self.width + self.padding[1]
+        return self.padding.left + self.width + self.padding.right
 
     @property
     def plane(self) -> int:
@@ -57,25 +79,25 @@ class Lines:
     @property
     def size(self) -> int:
         drift = (self.output_size[0] - 1) * self.window.stride[0] * self.unit
-        return self.groups * self.plane + self.padding[2] * self.column + drift
+        return self.groups * self.plane + self.padding.shared * self.column + drift
 
     def spread(self, weights: Array) -> tuple[tuple[int, ...], Array]:
-        """The offsets of the fewest chunks that cover a window, and filters [O, Kh, Kw, unit] laid over them."""
-        (down, across), (_, height, width, unit) = self.window.dilation, weights.shape
-        places = np.arange(width)[:, None, None] * across * self.column + np.arange(height)[:, None] * down * unit
-        places = (places + np.arange(unit)).ravel()
-        chunks = [0]
-        while (beyond := np.searchsorted(places, chunks[-1] + VECTOR_BYTES)) < places.size:
-            chunks.append(int(places[beyond]))
-        owners = np.searchsorted(chunks, places, side="right") - 1
-        filters = np.zeros((len(weights), len(chunks), VECTOR_BYTES), INT8)
-        filters[:, owners, places - np.array(chunks)[owners]] = weights.swapaxes(1, 2).reshape(len(weights), -1)
-        return tuple(chunks), filters
+        """The offsets of the fewest chunks that cover a window, and filters [O, Kh, Kw, depth] laid over them."""
+        (down, across), (_, height, width, depth) = self.window.dilation, weights.shape
+        units = np.arange(width)[:, None] * across * self.window.span[0] + np.arange(height) * down
+        places, lanes = (units[..., None] * depth + np.arange(depth)).ravel(), VECTOR_BYTES // self.element_size
+        starts = [0]
+        while (beyond := np.searchsorted(places, starts[-1] + lanes)) < places.size:
+            starts.append(int(places[beyond]))
+        chunk_of = np.searchsorted(starts, places, side="right") - 1
+        filters = np.zeros((len(weights), len(starts), lanes), INT8)
+        filters[:, chunk_of, places - np.array(starts)[chunk_of]] = weights.swapaxes(1, 2).reshape(len(weights), -1)
+        return tuple(start * self.element_size for start in starts), filters
 
-    def _place(self, byte: int) -> int:
-        """Where a byte of an input row goes, from where the first goes."""
-        pixel, channel = divmod(byte, self.groups * self.unit)
-        return pixel * self.column + channel // self.unit * self.plane + channel % self.unit
+    def _offset(self, element: int) -> int:
+        """Where an element of an input row goes, in bytes from where the first goes."""
+        pixel, channel = divmod(element, self.groups * self.depth)
+        return pixel * self.column + channel // self.depth * self.plane + channel % self.depth * self.element_size
 
     @property
     def is_contiguous(self) -> bool:
@@ -83,40 +105,60 @@ class Lines:
 
     @cached_property
     def offsets(self) -> Array | None:
-        """For the scatter, if the units are so small that it beats copying them one by one."""
-        if self.unit > LARGEST_SCATTERED_UNIT or self.is_contiguous:
+        """For a scatter, if the units are so small that it beats copying them one by one."""
+        if self.depth > LARGEST_SCATTERED_UNIT or self.is_contiguous:
             return None
-        lanes = lanes_reaching(self._place)
-        return np.array([self._place(lane) for lane in range(lanes)], f"u{VECTOR_BYTES // lanes}")
+        lanes = lanes_reaching(self._offset, self.element_size)
+        return np.array([self._offset(lane) for lane in range(lanes)], f"u{VECTOR_BYTES // lanes}")
+
+
+@dataclass(frozen=True)
+class _Columns:
+    first: int
+    count: int
+    source: Pointer | str  # the input row, or a vector of padding
+
+
+@dataclass(frozen=True)
+class _Repeat:
+    """A loop, with its steps in bytes."""
+
+    count: int = 1
+    source_step: int = 0
+    target_step: int = 0
 
 
 @cache
-def fill_routine(lines: Lines, blank: bool) -> Routine:
+def fill_routine(lines: LineBuffer, blank: bool) -> Routine:
     """Writes one padded row: from the input, or if `blank` all of it the zero point."""
-    code, (left, right, shared) = Code(vectors=4), lines.padding
-    padding = code.new("vmov.i8", f"#{lines.zero_point & 0xFF}") if blank or left or right else ""
+    code, padding, size = Code(vectors=4), lines.padding, lines.element_size
+    neutral = splat(code, lines.zero_point, 8 * size) if blank or padding.left or padding.right else ""
     offsets = "" if lines.offsets is None else code.load("vldrb.8", OFFSETS)
-    parts: list[tuple[int, int, Pointer | str]]
-    parts = [(0, left, padding), (left, lines.width, SOURCE), (left + lines.width, right, padding)]
-    for first, count, source in [(0, lines.columns, padding)] if blank else parts:
-        if count and offsets:
-            _scatter_columns(code, lines, TARGET + first * lines.column, source, count, offsets)
-        elif count:
-            _copy_columns(code, lines, TARGET + first * lines.column, source, count)
-    for column, channel in np.ndindex(shared, lines.unit):
-        code.store(
-            "strb", code.number(lines.zero_point), TARGET + lines.groups * lines.plane + column * lines.column + channel
-        )
+    parts = [
+        _Columns(0, padding.left, neutral),
+        _Columns(padding.left, lines.width, SOURCE),
+        _Columns(padding.left + lines.width, padding.right, neutral),
+    ]
+    for part in [_Columns(0, lines.columns, neutral)] if blank else parts:
+        if part.count and offsets:
+            _scatter(code, lines, part, offsets)
+        elif part.count:
+            _copy(code, lines, part)
+    after_last_plane = TARGET + lines.groups * lines.plane
+    for column, channel in np.ndindex(padding.shared, lines.depth):
+        target = after_last_plane + column * lines.column + channel * size
+        code.store(f"str{UNITS[size]}", code.number(lines.zero_point), target)
     return Routine(code)
 
 
-def _copy_columns(code: Code, lines: Lines, target: Pointer, source: Pointer | str, count: int) -> None:
+def _copy(code: Code, lines: LineBuffer, part: _Columns) -> None:
+    target, source = TARGET + part.first * lines.column, part.source
     if lines.is_contiguous:
-        return copy_run(code, target, source, count * lines.unit)
+        return copy_run(code, target, source, part.count * lines.unit)
     with code.loop(lines.groups, {TARGET: lines.plane, SOURCE: lines.unit}):
         if lines.unit < VECTOR_BYTES:
             code.first_lanes(lines.unit, 8)
-        with code.loop(count, {TARGET: lines.column, SOURCE: lines.groups * lines.unit}):
+        with code.loop(part.count, {TARGET: lines.column, SOURCE: lines.groups * lines.unit}):
             if lines.unit < VECTOR_BYTES:
                 value = code.load("vldrb.8", source) if isinstance(source, Pointer) else source
                 code.store("vstrb.8", value, target, predicated=True)
@@ -124,38 +166,37 @@ def _copy_columns(code: Code, lines: Lines, target: Pointer, source: Pointer | s
                 copy_run(code, target, source, lines.unit)
 
 
-def _scatter_columns(
-    code: Code, lines: Lines, target: Pointer, source: Pointer | str, count: int, offsets: str
-) -> None:
+def _scatter(code: Code, lines: LineBuffer, part: _Columns, offsets: str) -> None:
     assert lines.offsets is not None
-    lanes, pixel = lines.offsets.size, lines.groups * lines.unit
-    bits = 128 // lanes
+    lanes, size, pixel_bytes = lines.offsets.size, lines.element_size, lines.groups * lines.unit
+    bits, unit = 128 // lanes, UNITS[size]
 
-    def repeat(turns: int, size: int, start: int, to: int, outer: tuple[int, int, int], inner: tuple[int, int]) -> None:
-        """Scatter `size` bytes, in two loops whose steps are the source's and the target's; the longer runs inside."""
-        if not (turns and size and outer[0]):
-            return
-        if size < lanes:
-            code.first_lanes(size, bits)
-        first, second = sorted([outer, (turns, *inner)])
-        with (
-            code.loop(first[0], {SOURCE: first[1], TARGET: first[2]}),
-            code.loop(second[0], {SOURCE: second[1], TARGET: second[2]}),
-        ):
-            value = code.load(f"vldrb.u{bits}", source + start) if isinstance(source, Pointer) else source
-            code(f"vstrb.{bits} {value}, [{TARGET.register}, {offsets}]", predicated=size < lanes, access=target + to)
-
-    # A vector takes whole pixels if it can, else whole groups of one pixel.
-    if pixel <= lanes:
-        each, total, size, stride, outer = lanes // pixel, count, pixel, lines.column, (1, 0, 0)
+    # A vector takes whole pixels if it can, else whole units of one pixel.
+    if pixel_bytes <= lanes * size:
+        pixels, items = _Repeat(), _Repeat(part.count, pixel_bytes, lines.column)
     else:
-        each, total, size, stride, outer = (
-            lanes // lines.unit,
-            lines.groups,
-            lines.unit,
-            lines.plane,
-            (count, pixel, lines.column),
-        )
-    turns, rest = divmod(total, each)
-    repeat(turns, each * size, 0, 0, outer, (each * size, each * stride))
-    repeat(1, rest * size, turns * each * size, turns * each * stride, outer, (0, 0))
+        pixels, items = _Repeat(part.count, pixel_bytes, lines.column), _Repeat(lines.groups, lines.unit, lines.plane)
+
+    def scatter(first_item: int, each: int, vectors: int) -> None:
+        """So many vectors of `each` items, for every pixel. The longer loop runs inside."""
+        elements = each * items.source_step // size
+        if elements < lanes:
+            code.first_lanes(elements, bits)
+        along = _Repeat(vectors, each * items.source_step, each * items.target_step)
+        outer, inner = sorted([pixels, along], key=lambda repeat: repeat.count)
+        with (
+            code.loop(outer.count, {SOURCE: outer.source_step, TARGET: outer.target_step}),
+            code.loop(inner.count, {SOURCE: inner.source_step, TARGET: inner.target_step}),
+        ):
+            value, target = part.source, TARGET + part.first * lines.column + first_item * items.target_step
+            if isinstance(value, Pointer):
+                value = code.load(f"vldr{unit}.u{bits}", value + first_item * items.source_step)
+            store = f"vstr{unit}.{bits} {value}, [{TARGET.register}, {offsets}]"
+            code(store, predicated=elements < lanes, access=target)
+
+    each = lanes * size // items.source_step
+    vectors, rest = divmod(items.count, each)
+    if vectors:
+        scatter(0, each, vectors)
+    if rest:
+        scatter(vectors * each, rest, 1)

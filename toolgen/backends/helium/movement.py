@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
+import numpy as np
+
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import Loop
 from toolgen.backends.helium.kernel import HeliumKernel
-from toolgen.backends.helium.vectors import copy_run, lanes_reaching
+from toolgen.backends.helium.requant import splat
+from toolgen.backends.helium.vectors import UNITS, copy_run, lanes_reaching, store_from
 from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.portable import movement as portable
 from toolgen.ir import Node
@@ -18,15 +21,15 @@ SHORTEST_RUN = 4
 DEEPEST_NEST = 8
 
 
-def _gather_run(code: Code, length: int, stride: int, lanes: int, offsets: str) -> None:
+def _gather_run(code: Code, length: int, stride: int, size: int, lanes: int, offsets: str) -> None:
     bits = 128 // lanes
 
     def one(start: int, partial: bool) -> None:
-        value = code.vector()
-        code(f"vldrb.u{bits} {value}, [r1, {offsets}]", predicated=partial, access=SOURCE + start * stride)
-        code.store(f"vstrb.{bits}", value, TARGET + start, predicated=partial)
+        value, source = code.vector(), SOURCE + start * stride * size
+        code(f"vldr{UNITS[size]}.u{bits} {value}, [r1, {offsets}]", predicated=partial, access=source)
+        code.store(store_from(size, bits), value, TARGET + start * size, predicated=partial)
 
-    code.sweep(length, lanes, {TARGET: 1, SOURCE: stride}, one)
+    code.sweep(length, lanes, {TARGET: size, SOURCE: stride * size}, one)
 
 
 class Mover(HeliumKernel[AnOp], portable.Mover[AnOp]):
@@ -42,31 +45,32 @@ class Mover(HeliumKernel[AnOp], portable.Mover[AnOp]):
             target_stride != 1
             or length * size < SHORTEST_RUN
             or stride < 0
-            or (stride != 1 and size > 1)
+            or (stride != 1 and size not in UNITS)
             or len(outer) > DEEPEST_NEST
         ):
             return super().copy(context, target, source, loops)
-        code, lanes = Code(vectors=4), lanes_reaching(lambda lane: lane * stride)
+        code, lanes = Code(vectors=4), lanes_reaching(lambda lane: lane * stride * size, min(size, 4))
         while lanes >= 2 * length and lanes > 4:  # a gather takes its time for every lane
             lanes //= 2
         if stride != 1:
             code(f"movw {(start := code.accumulator())}, #0")
             offsets = code.new(f"vidup.u{128 // lanes}", f"{start}, #1")
-            code(f"vmul.i{128 // lanes} {offsets}, {offsets}, {code.number(stride)}")
+            code(f"vmul.i{128 // lanes} {offsets}, {offsets}, {code.number(stride * size)}")
         with ExitStack() as nest:
             for count, (to, at) in outer:
                 nest.enter_context(code.loop(count, {TARGET: to * size, SOURCE: at * size}))
             if stride == 1:
                 copy_run(code, TARGET, SOURCE, length * size)
             else:
-                _gather_run(code, length, stride, lanes, offsets)
+                _gather_run(code, length, stride, size, lanes, offsets)
         return f"{context.routine('copy', PARAMETERS, Routine(code).text)}({target}, {source});"
 
     def fill(self, context: EmitContext, value: float) -> str:
-        if self.y.dtype.itemsize > 1:
+        if (size := self.y.dtype.itemsize) not in UNITS:
             return super().fill(context, value)
         code = Code(vectors=4)
-        copy_run(code, TARGET, code.new("vmov.i8", f"#{int(value) & 0xFF}"), self.y.size)
+        pattern = int(np.array(value).astype(self.y.dtype).view(f"i{size}"))
+        copy_run(code, TARGET, splat(code, pattern, 8 * size), self.y.nbytes)
         return f"{context.routine('set', 'void *target', Routine(code).text)}(output);"
 
 

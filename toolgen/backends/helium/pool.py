@@ -7,17 +7,20 @@ import numpy as np
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import minus, plus
 from toolgen.backends.helium.kernel import HeliumKernel
-from toolgen.backends.helium.vectors import VECTOR_BYTES, limit, narrow
+from toolgen.backends.helium.requant import OutputRange, limit, narrow_to, splat
+from toolgen.backends.helium.vectors import VECTOR_BYTES, copy_run, load_as, store_from
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.shapes import row_pointer, window_reads
 from toolgen.ir import Node, ops
-from toolgen.ir.fixed_point import INT32_MAX
-from toolgen.ir.footprint import Footprint, RowAccess, row_bytes
-from toolgen.ir.tensor import INT8, INT32
+from toolgen.ir.fixed_point import INT32_MAX, wide
+from toolgen.ir.footprint import Footprint, RowAccess
+from toolgen.ir.tensor import INT8, INT16, INT32, QUANTISED, limits_of
 
 TARGET, SOURCE, THIRD = Pointer("r0"), Pointer("r1"), Pointer("r2")
-TALLEST_SUM = 256  # rows whose sum fits 16 bits
-LARGEST_AVERAGE = 2800  # up to here, multiplying by a reciprocal that is just too large rounds as dividing does
+TALLEST_SUM = 256  # rows of int8 whose sum fits 16 bits
+# Up to so many pixels, multiplying by a reciprocal that is just too large rounds as dividing does.
+LARGEST_AVERAGE = {INT8: 2800, INT16: 8191}
+SUM_HEADROOM = 2  # bits that such a sum of int16 leaves free
 WIDEST_UNROLLED = 5
 
 
@@ -27,17 +30,19 @@ class Pool(HeliumKernel[ops.AvgPool | ops.MaxPool]):
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
         window, (_, _, self.width, self.channels) = self.op.window, self.x.shape
-        self.name, self.averages = f"helium_{self.op.name}_s8", isinstance(self.op, ops.AvgPool)
+        self.size, self.averages = self.x.dtype.itemsize, isinstance(self.op, ops.AvgPool)
+        self.name = f"helium_{self.op.name}_s{8 * self.size}"
         self.direct = window.kernel[0] == 1 and not window.padded  # the input row is the line
-        self.size = 2 if self.averages and not self.direct else 1  # of the line's elements
-        self.line_bytes = (window.before[1] + self.width + window.after[1]) * self.channels * self.size
+        self.line_size = self.size * (2 if self.averages and not self.direct else 1)  # of an element
+        self.line_bytes = (window.before[1] + self.width + window.after[1]) * self.channels * self.line_size
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         assert isinstance(node.op, ops.AvgPool | ops.MaxPool)
-        height, width = node.op.window.kernel
-        exact = isinstance(node.op, ops.MaxPool) or (height <= TALLEST_SUM and height * width <= LARGEST_AVERAGE)
-        return node.output.dtype == INT8 and exact
+        (height, width), dtype = node.op.window.kernel, node.output.dtype
+        if dtype not in QUANTISED or isinstance(node.op, ops.MaxPool):
+            return dtype in QUANTISED
+        return (dtype == INT16 or height <= TALLEST_SUM) and height * width <= LARGEST_AVERAGE[dtype]
 
     def footprint(self) -> Footprint:
         rows = RowAccess(window_reads(self.op.window, self.x.shape, self.y.shape), buffered=not self.direct)
@@ -45,56 +50,63 @@ class Pool(HeliumKernel[ops.AvgPool | ops.MaxPool]):
 
     def down(self, first: bool) -> Code:
         """Start the line with a row, or take one more into it."""
-        code, bits, unit = Code(vectors=4), 8 * self.size, "h" if self.averages else "b"
+        code, size, bits = Code(vectors=4), self.line_size, 8 * self.line_size
         code("mov r2, r0")
 
         def one(start: int, partial: bool) -> None:
-            x = code.load(f"vldrb.s{bits}", SOURCE + start)
+            x = code.load(load_as(self.size, bits), SOURCE + start * self.size)
             if not first:
-                so_far = code.load(f"vldr{unit}.{bits}", THIRD + start * self.size)
-                code(f"{'vadd.i16' if self.averages else 'vmax.s8'} {x}, {x}, {so_far}")
-            code.store(f"vstr{unit}.{bits}", x, TARGET + start * self.size, predicated=partial)
+                so_far = code.load(load_as(size, bits), THIRD + start * size)
+                code(f"{'vadd.i' if self.averages else 'vmax.s'}{bits} {x}, {x}, {so_far}")
+            code.store(store_from(size, bits), x, TARGET + start * size, predicated=partial)
 
-        code.sweep(row_bytes(self.x), 128 // bits, {SOURCE: 1, TARGET: self.size, THIRD: self.size}, one)
+        code.sweep(self.width * self.channels, 128 // bits, {SOURCE: self.size, TARGET: size, THIRD: size}, one)
         return code
 
     def across(self) -> Code:
-        op, code, pixel, taps = self.op, Code(vectors=4), self.channels * self.size, self.op.window.kernel[1]
-        load = ("vldrb.s32" if self.direct else "vldrh.s32") if self.averages else "vldrb.8"
-        combine = "vadd.i32" if self.averages else "vmax.s8"
+        op, code, pixel, taps = self.op, Code(vectors=4), self.channels * self.line_size, self.op.window.kernel[1]
+        bits, output = 32 if self.averages else 8 * self.size, OutputRange(8 * self.size, 0, *op.bounds(self.x.dtype))
+        load, combine = load_as(self.line_size, bits), "vadd.i32" if self.averages else f"vmax.s{bits}"
 
         def one(start: int, partial: bool) -> None:
-            source = SOURCE + start * self.size
+            source = SOURCE + start * self.line_size
             x, looped = code.load(load, source), taps > WIDEST_UNROLLED
             with code.loop(taps - 1 if looped else 1, {SOURCE: pixel}):
                 for tap in range(1, 2 if looped else taps):
                     code(f"{combine} {x}, {x}, {code.load(load, source + tap * pixel)}")
             if self.averages:
-                code(f"vqrdmulh.s32 {x}, {x}, {reciprocal}")
-                code.store(narrow(code, x, None, op.low, op.high), x, TARGET + start, predicated=partial)
+                _divide(code, x, *reciprocal)
+                narrow_to(code, x, None, output)
             else:
-                limit(code, x, op.low, op.high)
-                code.store("vstrb.8", x, TARGET + start, predicated=partial)
+                limit(code, x, output.low, output.high, bits)
+            code.store(store_from(self.size, bits), x, TARGET + start * self.size, predicated=partial)
 
-        advance = {SOURCE: op.window.stride[1] * pixel, TARGET: self.channels, THIRD: 4 * op.window.padded}
-        with code.loop(self.y.shape[2], advance):
-            reciprocal = code.load("ldr", THIRD) if self.averages else ""
-            code.sweep(self.channels, 4 if self.averages else 16, {SOURCE: self.size, TARGET: 1}, one)
+        words = self.size if self.averages else 0  # in a reciprocal
+        advance = {SOURCE: op.window.stride[1] * pixel, TARGET: self.channels * self.size}
+        with code.loop(self.y.shape[2], advance | {THIRD: 4 * words * op.window.padded}):
+            reciprocal = [code.load("ldr", THIRD + 4 * word) for word in range(words)]
+            code.sweep(self.channels, 128 // bits, {SOURCE: self.line_size, TARGET: self.size}, one)
         return code
 
     def reciprocals(self, context: EmitContext) -> str:
-        """Of the number of pixels in each window of the row."""
+        """Of the number of pixels in each window of the row. For int16, each is followed by its shift."""
         window, width = self.op.window, self.y.shape[2]
         starts = np.arange(width) * window.stride[1] - window.before[1]
         counts = np.outer(
             range(1, window.kernel[0] + 1), np.minimum(starts + window.kernel[1], self.width) - np.maximum(starts, 0)
         )
-        table = np.minimum((1 << 31) // (counts if window.padded else counts[-1, :1]) + 1, INT32_MAX).astype(INT32)
-        return plus(context.constant("reciprocals", table), f"(end - first - 1) * {width}" if window.padded else 0)
+        counts = counts if window.padded else counts[-1, :1]
+        if self.x.dtype == INT8:
+            table = np.minimum((1 << 31) // counts + 1, INT32_MAX)
+        else:
+            shifts = wide(np.frexp(counts)[1])
+            table = np.stack([(1 << 31 - SUM_HEADROOM + shifts) // counts + 1, -shifts], axis=-1)
+        row = f"(end - first - 1) * {width * self.size}" if window.padded else 0
+        return plus(context.constant("reciprocals", table.astype(INT32)), row)
 
     def emit(self, context: EmitContext) -> str:
         window, height, rows = self.op.window, self.x.shape[1], self.y.shape[1]
-        parameters = "int8_t *output, const void *line, const int32_t *reciprocals"
+        parameters = "void *output, const void *line, const int32_t *reciprocals"
         across = context.routine(self.op.name, parameters, Routine(self.across()).text)
         reciprocals = self.reciprocals(context) if self.averages else "NULL"
         top = minus(f"row % {rows} * {window.stride[0]}", window.before[0])
@@ -105,17 +117,32 @@ class Pool(HeliumKernel[ops.AvgPool | ops.MaxPool]):
         if self.direct:
             return f"{across}(output, {input_row(top)}, {reciprocals});"
         start, add = (
-            context.routine("pool_row", "void *line, const int8_t *row", Routine(self.down(first)).text)
+            context.routine("pool_row", "void *line, const void *row", Routine(self.down(first)).text)
             for first in (True, False)
         )
-        line = plus("(int8_t *)scratch", window.before[1] * self.channels * self.size)
-        padding = f"if (row == 0) {{\n    memset(scratch, {0 if self.averages else 0x80}, {self.line_bytes});\n}}\n"
+        line = plus("(int8_t *)scratch", window.before[1] * self.channels * self.line_size)
+        neutral = 0 if self.averages else limits_of(self.x.dtype)[0]
+        code = Code(vectors=4)
+        copy_run(code, TARGET, splat(code, neutral, 8 * self.line_size), self.line_bytes)
+        padding = ""
+        if window.before[1] or window.after[1]:
+            padding = (
+                f"if (row == 0) {{\n    {context.routine('set', 'void *target', Routine(code).text)}(scratch);\n}}\n"
+            )
         return (
             f"const int top = {top}, bottom = top + {window.kernel[0]};\n"
             f"const int first = top > 0 ? top : 0, end = bottom < {height} ? bottom : {height};\n"
-            f"{padding if window.before[1] or window.after[1] else ''}"
+            f"{padding}"
             "for (int y = first; y < end; y++) {\n"
             f"    (y == first ? {start} : {add})({line}, {input_row('y')});\n"
             "}\n"
             f"{across}(output, scratch, {reciprocals});"
         )
+
+
+def _divide(code: Code, x: str, reciprocal: str, shift: str | None = None) -> None:
+    if shift is None:
+        return code(f"vqrdmulh.s32 {x}, {x}, {reciprocal}")
+    code(f"vshl.i32 {x}, {x}, #{SUM_HEADROOM}")
+    code(f"vqdmulh.s32 {x}, {x}, {reciprocal}")
+    code(f"vrshl.s32 {x}, {shift}")

@@ -29,8 +29,7 @@ class Recurrent(HeliumKernel[ops.Recurrent], portable.Recurrent):
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        assert isinstance(node.op, ops.Recurrent)
-        return node.inputs[0].dtype == INT8 and node.op.requant.is_classic
+        return True
 
     @property
     def side_bytes(self) -> int:
@@ -42,9 +41,11 @@ class Recurrent(HeliumKernel[ops.Recurrent], portable.Recurrent):
 
     def emit(self, context: EmitContext) -> str:
         op, (steps, batch, depth), width = self.op, self.x.shape, self.y.shape[2]
-        from_input = _project(context, op.from_input, 8, f"input0 + position * {depth}", "scratch")
+        from_input = _project(
+            context, op.from_input, 8 * self.x.dtype.itemsize, f"input0 + position * {depth}", "scratch"
+        )
         from_hidden = _project(context, op.from_hidden, 16, "hidden", f"(int8_t *)scratch + {self.side_bytes}")
-        parameters = "const void *gates, int8_t *output, int16_t *hidden, const void *const table_and_cell[2]"
+        parameters = "const void *gates, void *output, int16_t *hidden, const void *const table_and_cell[2]"
         update = context.routine(op.cell, parameters, Routine(_Gates(op, self.side_bytes).code).text)
         table = context.constant("sigmoid", RISES_AND_VALUES)
         cell = f"output2 + item * {width}" if op.cell == "lstm" else "NULL"
@@ -101,16 +102,16 @@ class _Gates:
 
     def __init__(self, op: ops.Recurrent, side_bytes: int) -> None:
         self.op, self.side_bytes, self.width = op, side_bytes, op.from_hidden.weights.shape[1]
-        code = self.code = Code()
+        self.output_size, code = op.requant.dtype.itemsize, Code()
+        self.code = code
         code.load("ldr", EXTRAS, into=TABLE)
         code.load("ldr", EXTRAS + 4, into=CELL.register)
-        code.sweep(self.width, 4, {GATES: 4, OUTPUT: 1, HIDDEN: 2, CELL: 2}, self.units, unroll=1)
+        code.sweep(self.width, 4, {GATES: 4, OUTPUT: self.output_size, HIDDEN: 2, CELL: 2}, self.units, unroll=1)
 
     def units(self, start: int, partial: bool) -> None:
         hidden = self.lstm(start, partial) if self.op.cell == "lstm" else self.gru(start)
-        store_requantised(
-            self.code, self.keep(hidden, HIDDEN + 2 * start, partial), self.op.requant, OUTPUT + start, partial
-        )
+        hidden = self.keep(hidden, HIDDEN + 2 * start, partial)
+        store_requantised(self.code, hidden, self.op.requant, OUTPUT + start * self.output_size, partial)
 
     def lstm(self, start: int, partial: bool) -> str:
         new, bits = self.code.new, self.op.cell_bits

@@ -1,13 +1,16 @@
-"""Sequences that several templates share: dot products, rescaling, and narrowing to int8."""
+"""Sequences that several templates share: dot products, rescaling, and narrowing."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
 from toolgen.asm import Code, Pointer
-from toolgen.ir import Requant
+from toolgen.backends.helium.requant import OutputRange, narrow_to, round_ties_outwards, scale_uniformly
+from toolgen.ir import Requant, Tensor
+from toolgen.ir.tensor import limits_of
 
 VECTOR_BYTES = 16
+UNITS = {1: "b", 2: "h", 4: "w"}  # as loads and stores name an element of so many bytes
 LONGEST_UNROLLED_PRODUCT = 6  # vectors
 
 
@@ -24,11 +27,21 @@ def dot_products(
 ) -> str:  # fmt: skip
     """The products of one row with up to four others, as a vector. The callables give each row's n-th chunk."""
     sums = {lane: code.accumulator() for lane in range(len(rights))}
+    accumulate(code, f"s{bits}", left, list(zip(sums.values(), rights, strict=True)), chunks, advance)
+    to_lanes(code, sums, result := code.vector())
+    return result
+
+
+def accumulate(
+    code: Code, kind: str, left: Callable[[int], str], rights: Sequence[tuple[str, Callable[[int], str]]], chunks: int,
+    advance: Mapping[Pointer, int],
+) -> None:  # fmt: skip
+    """Each right row comes with the register, or the pair of them, that takes its product with the left one."""
 
     def step(chunk: int) -> None:
         x = left(chunk)
-        for lane, right in enumerate(rights):
-            code(f"vmlav{'a' * (chunk > 0)}.s{bits} {sums[lane]}, {x}, {right(chunk)}")
+        for total, right in rights:
+            code(f"{'vmlaldav' if ',' in total else 'vmlav'}{'a' * (chunk > 0)}.{kind} {total}, {x}, {right(chunk)}")
 
     if chunks <= LONGEST_UNROLLED_PRODUCT:
         for chunk in range(chunks):
@@ -38,41 +51,39 @@ def dot_products(
         with code.loop(chunks - 2, advance):
             step(1)
         step(chunks - 1)
-    to_lanes(code, sums, result := code.vector())
-    return result
 
 
 def rescale(code: Code, x: str, multiplier: int, shift: int) -> None:
     if shift > 0:
         code(f"vshl.i32 {x}, {x}, #{shift}")
     code(f"vqrdmulh.s32 {x}, {x}, {code.number(multiplier)}")
-    if shift < 0:  # the rounding shift sends ties up, so take one from what is negative
-        code(f"vqadd.s32 {x}, {x}, {code.new('vshr.s32', f'{x}, #31')}")
+    if shift < 0:
+        round_ties_outwards(code, x, x)
         code(f"vrshr.s32 {x}, {x}, #{-shift}")
 
 
 def narrow(code: Code, even: str, odd: str | None, low: int, high: int) -> str:
     """Saturate 32-bit lanes to int8, and return the store that writes them: four, or eight interleaved."""
-    code(f"vqmovnb.s32 {even}, {even}")
-    if odd:
-        code(f"vqmovnt.s32 {even}, {odd}")
-    code(f"vqmovnb.s16 {even}, {even}")
-    limit(code, even, low, high)
-    return "vstrb.16" if odd else "vstrb.32"
-
-
-def limit(code: Code, x: str, low: int, high: int) -> None:
-    for operation, bound, needed in (("vmax", low, low > -128), ("vmin", high, high < 127)):
-        if needed:
-            code(f"{operation}.s8 {x}, {x}, {code.new('vmov.i8', f'#{bound & 0xFF}')}")
+    return narrow_to(code, even, odd, OutputRange(8, 0, low, high))
 
 
 def store_requantised(code: Code, x: str, requant: Requant, target: Pointer, partial: bool) -> None:
-    """Four accumulators, through a uniform requantisation, to four bytes."""
-    rescale(code, x, *requant.factor)
-    if requant.zero_point:
-        code(f"vqadd.s32 {x}, {x}, {code.number(requant.zero_point)}")
-    code.store(narrow(code, x, None, requant.low, requant.high), x, target, predicated=partial)
+    """Four 32-bit sums, through a uniform requantisation, to four elements."""
+    scale_uniformly(code, x, requant)
+    code.store(narrow_to(code, x, None, OutputRange.of(requant), requant.zero_point), x, target, predicated=partial)
+
+
+def largest_offset(x: Tensor, zero_point: int) -> int:
+    return max(abs(limit - zero_point) for limit in limits_of(x.dtype))
+
+
+def load_as(size: int, bits: int) -> str:
+    """The load of signed elements of `size` bytes into lanes of `bits`."""
+    return f"vldr{UNITS[size]}.s{bits}"
+
+
+def store_from(size: int, bits: int) -> str:
+    return f"vstr{UNITS[size]}.{bits}"
 
 
 def copy_run(code: Code, target: Pointer, source: Pointer | str, length: int) -> None:
@@ -86,6 +97,7 @@ def copy_run(code: Code, target: Pointer, source: Pointer | str, length: int) ->
     code.sweep(length, VECTOR_BYTES, dict.fromkeys(pointers, 1), one, unroll=4 if length <= 64 else 1)
 
 
-def lanes_reaching(offset: Callable[[int], int]) -> int:
-    """The most lanes that a gather or scatter of bytes can have, since an offset is only as wide as its lane."""
-    return next(lanes for lanes in (16, 8, 4) if max(map(offset, range(lanes))) >> (128 // lanes) == 0)
+def lanes_reaching(offset: Callable[[int], int], size: int = 1) -> int:
+    """The most lanes that a gather or scatter of such elements can have. An offset is only as wide as its lane."""
+    fitting = (lanes for lanes in (16, 8, 4) if lanes * size <= VECTOR_BYTES)
+    return next(lanes for lanes in fitting if max(map(offset, range(lanes))) >> (128 // lanes) == 0)

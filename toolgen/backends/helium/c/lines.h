@@ -8,8 +8,9 @@ struct lines {
 };
 
 /* Bring in the input rows that an output row needs and the one before it did not. Returns its first window. */
-INLINE const int8_t *slide(const struct lines *lines, int8_t *buffer, const int8_t *input, unsigned row)
+INLINE const void *slide(const struct lines *lines, int8_t *buffer, const void *tensor, unsigned row)
 {
+    const int8_t *input = tensor;
     const int item = (int)(row / lines->output_height), top = (int)(row % lines->output_height) * lines->stride;
     const int known = top > 0 && lines->span > lines->stride ? lines->span - lines->stride : 0;
     for (int line = top + known; line < top + lines->span; line++) {

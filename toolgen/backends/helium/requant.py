@@ -1,0 +1,180 @@
+"""Requantisation: from vectors of sums to int8 or int16, exactly as ir.Requant defines it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolgen.asm import Code
+from toolgen.ir import Array, Requant, Rounding
+from toolgen.ir.fixed_point import INT32_MAX, wide
+
+
+@dataclass(frozen=True)
+class Factors:
+    """Each channel's factor as the core applies it: a left shift, the high half of a product, and a right shift."""
+
+    left: Array
+    multipliers: Array
+    right: Array
+
+    @classmethod
+    def of(cls, requant: Requant) -> Factors:
+        """For 32-bit sums."""
+        multipliers, shifts = wide(requant.multipliers), wide(requant.shifts)
+        if requant.rounding is Rounding.DOUBLE:
+            return cls(np.maximum(shifts, 0), multipliers, np.maximum(-shifts, 0))
+        multipliers, shifts = _with_shifts_towards(0, multipliers, shifts)
+        if shifts.min() >= 0:  # the product rounds
+            return cls(shifts, multipliers, np.zeros_like(shifts))
+        multipliers, shifts = _with_shifts_towards(-1, multipliers, shifts)  # the product truncates; the shift rounds
+        return cls(np.maximum(shifts + 1, 0), multipliers, np.maximum(-shifts, 1))
+
+    @classmethod
+    def of_long_sums(cls, requant: Requant, largest_sums: Array) -> Factors | None:
+        """For 64-bit sums: the product's upper word, then a right shift. None for a factor that has no such form."""
+        growth = np.maximum(wide(requant.shifts) + 2, 0)
+        multipliers, shifts = wide(requant.multipliers) << growth, wide(requant.shifts) - growth
+        overflows = (growth > 0) & (largest_sums.astype(np.float64) * multipliers > 2.0**62.99)
+        if overflows.any() or multipliers.min() < 0 or multipliers.max() > INT32_MAX:
+            return None
+        return cls(np.zeros_like(shifts), multipliers, -shifts - 1)
+
+
+def _with_shifts_towards(goal: int, multipliers: Array, shifts: Array) -> tuple[Array, Array]:
+    """The same factors, with each shift as near the goal as the multiplier's 31 bits allow."""
+    while True:
+        grows = (shifts > goal) & (2 * np.abs(multipliers) <= INT32_MAX)
+        shrinks = (shifts < goal) & (multipliers % 2 == 0)
+        if not (grows | shrinks).any():
+            return multipliers, shifts
+        multipliers = np.where(grows, 2 * multipliers, np.where(shrinks, multipliers // 2, multipliers))
+        shifts = shifts - grows + shrinks
+
+
+@dataclass(frozen=True)
+class OutputRange:
+    bits: int
+    zero_point: int
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, requant: Requant) -> OutputRange:
+        return cls(8 * requant.dtype.itemsize, requant.zero_point, requant.low, requant.high)
+
+    @property
+    def hides_negative_ties(self) -> bool:
+        """Behind a ReLU whatever is negative is clamped, however it was rounded."""
+        return self.low >= self.zero_point
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Which instructions a layer's factors need. Layers with equal scalings can share a routine."""
+
+    rounding: Rounding
+    shifts_left: bool
+    shifts_right: bool
+    always_shifts_right: bool
+    output: OutputRange
+
+    @classmethod
+    def of(cls, requant: Requant, factors: Factors) -> Scaling:
+        shifts = bool(factors.left.any()), bool(factors.right.any()), bool(factors.right.all())
+        return cls(requant.rounding, *shifts, OutputRange.of(requant))
+
+    @property
+    def operand_count(self) -> int:
+        return 1 + self.shifts_left + self.shifts_right
+
+    def operands(self, factors: Factors) -> list[Array]:
+        """What `apply` fetches for each channel, in order."""
+        return [*[factors.left] * self.shifts_left, factors.multipliers, *[-factors.right] * self.shifts_right]
+
+    def apply(self, code: Code, sums: Sequence[str], next_operand: Callable[[], str]) -> int:
+        """Scale vectors of the same four channels in place. Returns what is still to be added for the zero point."""
+        rounds_once, zero_point = self.rounding is Rounding.SINGLE, self.output.zero_point
+
+        def each(mnemonic: str, operand: str) -> None:
+            for x in sums:
+                code(f"{mnemonic}.s32 {x}, {x}, {operand}")
+
+        if self.shifts_left:
+            each("vqshl" if rounds_once else "vshl", next_operand())
+        multipliers = next_operand()
+        if zero_point and not self.shifts_right:
+            for x in sums:
+                code(f"vqrdmlash.s32 {x}, {multipliers}, {code.number(zero_point)}")
+            return 0
+        each("vqdmulh" if rounds_once and self.shifts_right else "vqrdmulh", multipliers)
+        if self.shifts_right:
+            shifts = next_operand()
+            for x in sums:
+                if not rounds_once and not self.output.hides_negative_ties:
+                    round_ties_outwards(code, x, x if self.always_shifts_right else code.new("vand", f"{x}, {shifts}"))
+                code(f"vrshl.s32 {x}, {x}, {shifts}")
+        return zero_point
+
+
+def round_ties_outwards(code: Code, x: str, signs: str) -> None:
+    """A rounding shift sends ties up, so first take one from what is negative."""
+    code(f"vqadd.s32 {x}, {x}, {code.new('vshr.s32', f'{signs}, #31')}")
+
+
+def scale_uniformly(code: Code, x: str, requant: Requant) -> None:
+    """As Scaling.apply, for one factor. The zero point is still to be added."""
+    factors, rounds_once = Factors.of(requant), requant.rounding is Rounding.SINGLE
+    left, multiplier, right = int(factors.left[0]), int(factors.multipliers[0]), int(factors.right[0])
+    if left:
+        code(f"{'vqshl.s32' if rounds_once else 'vshl.i32'} {x}, {x}, #{left}")
+    code(f"{'vqdmulh' if rounds_once and right else 'vqrdmulh'}.s32 {x}, {x}, {code.number(multiplier)}")
+    if right:
+        if not rounds_once and not OutputRange.of(requant).hides_negative_ties:
+            round_ties_outwards(code, x, x)
+        code(f"vrshr.s32 {x}, {x}, #{right}")
+
+
+def scale_long_sums(code: Code, low: str, high: str, multipliers: str, shifts: str) -> None:
+    """64-bit sums, as vectors of their two words, by Factors.of_long_sums. The result replaces `low`."""
+    code(f"vmulh.u32 {low}, {low}, {multipliers}")
+    code(f"vmul.i32 {high}, {high}, {multipliers}")
+    code(f"vadd.i32 {low}, {low}, {high}")
+    code(f"vrshl.s32 {low}, {low}, {shifts}")
+
+
+def narrow_to(code: Code, even: str, odd: str | None, output: OutputRange, offset: int = 0) -> str:
+    """Add an offset to 32-bit lanes and clamp them. Returns the store for `even`: of four, or eight interleaved."""
+    if offset and output.bits == 16:
+        for x in filter(None, (even, odd)):
+            code(f"vqadd.s32 {x}, {x}, {code.number(offset)}")
+    code(f"vqmovnb.s32 {even}, {even}")
+    if odd:
+        code(f"vqmovnt.s32 {even}, {odd}")
+    if output.bits == 8:
+        if offset:
+            code(f"vqadd.s16 {even}, {even}, {code.number(offset)}")
+        code(f"vqmovnb.s16 {even}, {even}")
+    limit(code, even, output.low, output.high, output.bits)
+    return f"vstr{'b' if output.bits == 8 else 'h'}.{16 if odd else 32}"
+
+
+def limit(code: Code, x: str, low: int, high: int, bits: int = 8) -> None:
+    top = 1 << bits - 1
+    for operation, bound, needed in (("vmax", low, low > -top), ("vmin", high, high < top - 1)):
+        if needed:
+            code(f"{operation}.s{bits} {x}, {x}, {splat(code, bound, bits)}")
+
+
+def splat(code: Code, value: int, bits: int) -> str:
+    """A new vector with the value in every lane."""
+    if bits == 8 or value == 0:
+        return code.new("vmov.i8", f"#{value & 0xFF}")
+    if bits == 32:
+        return code.new("vdup.32", code.number(value))
+    result = code.new("vmov.i16", f"#{value & 0xFF00}")
+    if value & 0xFF:
+        code(f"vorr.i16 {result}, #{value & 0xFF}")
+    return result
