@@ -115,6 +115,9 @@ def cases(pattern=""):
             )
             if ONNXRUNTIME_DIFFERS.search(folder.name):
                 outputs = run_onnxruntime(model, [inputs])[0]
+            if model.graph.node[0].op_type == "NonMaxSuppression":
+                rows = inputs[1][..., : inputs[2].item()].size
+                outputs = [np.pad(outputs[0], [(0, rows - len(outputs[0])), (0, 0)], constant_values=-1)]
             yield Case(folder.name, model, inputs, outputs)
 
 

@@ -147,6 +147,8 @@ def number_range(recorder: Recorder, start: Value, limit: Known, delta: Known) -
 
 
 def look_up(recorder: Recorder, x: Value, axis: int, indices: Value) -> Value:
+    if indices.sources & recorder.padded:
+        return recorder.call(padded_gather, x, axis, indices)
     is_number = indices.is_constant and not indices.shape
     return recorder.call(gather, x, axis, indices.example.item() if is_number else indices)
 
@@ -157,6 +159,12 @@ def gather(x: Tensor, axis: int, indices: Tensor | int) -> Tensor:
         return x.select(axis, indices)
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return aten.index(x, [*[None] * axis, _as_index(indices if indices.ndim else indices[None])]).reshape(shape)
+
+
+def padded_gather(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """A negative index gives zeros."""
+    is_padding = (indices < 0).reshape(*indices.shape, *[1] * (x.ndim - 1 - axis))
+    return gather(x, axis, indices.clamp(min=0)).masked_fill(is_padding, 0)
 
 
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:

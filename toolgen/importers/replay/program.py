@@ -16,7 +16,7 @@ class Value:
     """One of the file's tensors, or a list of them."""
 
     example: Any  # for the first sample; None if it could not be computed
-    sources: frozenset[Value] = frozenset()  # the inputs and states that it depends on
+    sources: frozenset[Value] = frozenset()  # the inputs, states and padded indices that it depends on
     made_by: Call | None = None
     stored_type: Any = None  # the file's NumPy type of an input or a constant, which torch may lack
     rounded: dict[Any, Value] = field(default_factory=dict)  # its quantised forms, by their grids

@@ -65,6 +65,8 @@ class Recorder:
         self.states: list[State] = []
         self.settings: set[Value] = set()  # inputs that may count as constants, since no sample changes them
         self.assumed: set[Value] = set()  # those that did
+        self.padded: set[Value] = set()  # indices that end in -1s, for want of results
+        self.warnings: list[str] = []
         self.names: tuple[str, ...] = ()  # of the node at hand
         self._budget = Budget()
 
@@ -150,6 +152,13 @@ class Recorder:
         value.made_by = Call(self.names, function, args, results=[value])
         self.calls.append(value.made_by)
         return value
+
+    def mark_padded(self, indices: Value) -> Value:
+        """Make them a source, so that every index computed from them is known to be padded too."""
+        if not indices.is_constant:
+            indices.sources |= {indices}
+            self.padded.add(indices)
+        return indices
 
     def known(self, value: Value, what: str) -> Any:
         """The value as a number or nested lists."""

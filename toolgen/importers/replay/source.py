@@ -64,6 +64,7 @@ class Graph:
             for declared, value in zip(self._inputs, inputs, strict=True)
             if value in recorder.assumed
         ]
+        self._warnings += recorder.warnings
         patterns.rewrite(calls)
         return Replay(needed(calls, results), inputs, outputs, recorder.states)
 

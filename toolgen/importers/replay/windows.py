@@ -55,7 +55,7 @@ def pad(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, slides: Sequence[Slide], groups: int) -> Tensor:
     stride, dilation, before, after = _fields(x, slides, "stride", "dilation", "before", "after")
-    if before != after:
+    if before != after or min(before) < 0:
         x, before = pad(x, before, after), [0] * len(slides)
     return getattr(F, f"conv{len(slides)}d")(x, weight, bias, stride, before, dilation, groups)
 

@@ -5,9 +5,7 @@ from toolgen.support.modules import import_all
 
 OPERATORS = Operators()
 
-_LOOP = (
-    "the device runs a fixed sequence of layers; unroll the loop, or export an LSTM or GRU operator, or one step a call"
-)
+_LOOP = "it is control flow; unroll the loop, as unroll=True does for a Keras GRU or LSTM, or export one step a call"
 _RANDOM = "it draws random numbers; pass them in as an input"
 REFUSALS = {
     **dict.fromkeys(("Loop", "Scan", "SequenceMap"), _LOOP),

@@ -17,17 +17,27 @@ from toolgen.ir.tensor import Array
 
 REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
-operator("GatherND")(common.gather_nd)
-
 
 @operator("Gather")
 def gather(recorder: Recorder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     return common.look_up(recorder, x, axis_of(axis, len(x.shape)), indices)
 
 
+@operator("GatherND")
+def gather_nd(recorder: Recorder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    def padded(x: Tensor, indices: Tensor, batch_dims: int) -> Tensor:
+        rows = common.gather_nd(x, indices.clamp(min=0), batch_dims=batch_dims)
+        return rows.masked_fill((indices[..., -1] < 0)[..., *[None] * (rows.ndim + 1 - indices.ndim)], 0)
+
+    function = padded if indices.sources & recorder.padded else common.gather_nd
+    return recorder.call(function, x, indices, batch_dims=batch_dims)
+
+
 @operator("GatherElements")
-def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return x.gather(axis, _from_front(indices, x.shape[axis]))
+def gather_elements(recorder: Recorder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    if indices.sources & recorder.padded:
+        return recorder.call(lambda x, at: x.gather(axis, at.clamp(min=0).long()).masked_fill(at < 0, 0), x, indices)
+    return recorder.call(lambda x, at: x.gather(axis, _from_front(at, x.shape[axis])), x, indices)
 
 
 @operator("ScatterElements", "Scatter")

@@ -25,6 +25,7 @@ SAME_NAMES = (
 )  # fmt: skip
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: getattr(torch, name.lower()) for name in SAME_NAMES},
+    "Erfc": torch.erfc,  # in no opset, but tf2onnx writes it for GELU
     "Not": torch.logical_not, "HardSwish": F.hardswish, "Mish": F.mish, "Softplus": F.softplus, "Softsign": F.softsign,
 }  # fmt: skip
 BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from toolgen.importers.onnx.operators import OPERATORS as operator
-from toolgen.importers.replay import windows
+from toolgen.importers.replay import common, windows
 from toolgen.importers.replay.operators import Known
+from toolgen.importers.replay.program import Value
 from toolgen.importers.replay.quantized import moves, selects
+from toolgen.importers.replay.recorder import Recorder
 from toolgen.importers.replay.windows import Slide
 from toolgen.importers.torch.tracing import Unsupported
 
@@ -138,8 +140,8 @@ def lp_pool(
 
 
 @operator("GlobalAveragePool")
-def global_average_pool(x: Tensor) -> Tensor:
-    return F.adaptive_avg_pool2d(x, 1) if x.ndim == 4 else x.mean(_spatial(x), keepdim=True)
+def global_average_pool(recorder: Recorder, x: Value) -> Value:
+    return recorder.call(common.mean, x, _spatial(x.example), True)
 
 
 @operator("GlobalMaxPool")

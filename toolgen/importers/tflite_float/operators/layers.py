@@ -24,12 +24,16 @@ SAME = 0  # of the schema's Padding
 
 def channels_first(recorder: Recorder, x: Value, function: Callable[..., Tensor], *args: Any, fused: int = 0) -> Value:
     """Apply one of torch's layers. Two in a row meet with no permutation between them."""
-    before = x.made_with(_to_last)
-    y = recorder.call(function, before.args[0] if before else recorder.call(Tensor.movedim, x, -1, 1), *args)
-    return recorder.call(_to_last, recorder.call(activate, y, fused))
+    before = x.made_with(to_last)
+    y = recorder.call(function, before.args[0] if before else recorder.call(to_first, x), *args)
+    return recorder.call(to_last, recorder.call(activate, y, fused))
 
 
-def _to_last(x: Tensor) -> Tensor:
+def to_first(x: Tensor) -> Tensor:
+    return x.movedim(-1, 1)
+
+
+def to_last(x: Tensor) -> Tensor:
     return x.movedim(1, -1)
 
 

@@ -159,21 +159,6 @@ def space_to_depth(x: Tensor, *, block_size: int) -> Tensor:
     return x.unflatten(2, (-1, block_size)).unflatten(1, (-1, block_size)).transpose(2, 3).flatten(3)
 
 
-@operator("SPACE_TO_BATCH_ND")
-def space_to_batch(x: Tensor, block: Known, pairs: Known) -> Tensor:
-    x = pad(x, [*pairs, *[[0, 0]] * (x.ndim - 1 - len(block))])
-    for axis, size in reversed(list(enumerate(block, 1))):
-        x = x.unflatten(axis, (-1, size)).movedim(axis + 1, 0).flatten(0, 1)
-    return x
-
-
-@operator("BATCH_TO_SPACE_ND")
-def batch_to_space(x: Tensor, block: Known, crops: Known) -> Tensor:
-    for axis, size in enumerate(block, 1):
-        x = x.unflatten(0, (size, -1)).movedim(0, axis + 1).flatten(axis, axis + 1)
-    return pad(x, [*([-first, -last] for first, last in crops), *[[0, 0]] * (x.ndim - 1 - len(block))])
-
-
 @operator("GATHER")
 def gather(recorder: Recorder, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
     axis, batch_dims = axis_of(axis, len(x.shape)), batch_dims + len(indices.shape) * (batch_dims < 0)
