@@ -176,6 +176,19 @@ def batch_matmul(m, name):
     return m.op(name, [a, b], y, adj_x=adj_x, adj_y=adj_y)
 
 
+@case("FULLY_CONNECTED, long sums", "BATCH_MATMUL, long sums", types=("int16",))
+def long_sums(m, name):
+    """They pass 2^32, where a product with a 31-bit multiplier would overflow."""
+    x, name = m.input((2, 3000), "int16", 1e-4), name.split(",")[0]
+    m.lowest[x] = m.pick((20_000, None), (None, -20_000))
+    if name == "BATCH_MATMUL":
+        other = m.constant(m.values((3000, 5), "int16", 9000), 1e-4)
+        return m.op(name, [x, other], m.tensor((2, 5), "int16", m.scale(1)), adj_x=False)
+    weights = m.constant(m.values((5, 3000), "int8", 100), 0.01)
+    bias = m.constant(m.values(5, "int64") << 17, 1e-6)
+    return m.op(name, [x, weights, bias], m.tensor((2, 5), "int16", m.scale(1)))
+
+
 # State
 
 

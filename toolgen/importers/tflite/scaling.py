@@ -79,6 +79,7 @@ def requant(factors: list[Factor], y: Tensor, activation: int = Activation.NONE,
     multipliers, shifts = wide(factors).T
     if long_sums:
         require(shifts.max() < 8, "its scales give a factor that is too large")
-        multipliers = np.minimum((multipliers + (1 << 15)) >> 16, 0x7FFF) << 16
+        # The multiplier stays short, so that its product with a sum of 48 bits fits 64.
+        multipliers, shifts = np.minimum((multipliers + (1 << 15)) >> 16, 0x7FFF), shifts + 16
     rounding = Rounding.SINGLE if long_sums else Rounding.DOUBLE
     return Requant(multipliers, shifts, quant(y).zero_point, *limits(y, activation), y.dtype, rounding)
