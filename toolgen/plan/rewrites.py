@@ -11,6 +11,7 @@ from toolgen.ir.decompose import swap_line, transposed_as_conv
 from toolgen.ir.rewrite import Rewriter, fold_constants, rewrite
 from toolgen.ir.strides import StridedView, broadcast_strides
 from toolgen.ir.tensor import FLOAT32, limits_of
+from toolgen.plan.channels import remove_constant_channels
 from toolgen.plan.views import Views
 
 
@@ -19,7 +20,7 @@ def optimise(graph: Graph) -> Graph:
     graph = rewrite(graph, _collapse_rearrangements)
     graph = rewrite(graph, _pad_into_window, _order_into_weights, _expand_into_broadcast, _operands_into_matmul)
     graph = rewrite(graph, _result_into_matmul, _collapse_rearrangements)
-    return _with_results_in_arena(graph)
+    return _with_results_in_arena(remove_constant_channels(graph))
 
 
 def _transposed_conv(rewriter: Rewriter, node: Node) -> Tensor | None:
