@@ -315,6 +315,14 @@ def transformers():
             TOKENS,
             padding_mask,
         ),
+        "scripted": (
+            Net(
+                lambda m, x, pad: m.layer(x, None, pad),
+                layer=torch.jit.script(nn.TransformerEncoderLayer(12, 2, 20, batch_first=True).eval()),
+            ),
+            TOKENS,
+            padding_mask,
+        ),
         "cross": (attention(kdim=5, vdim=7, add_bias_kv=True), TOKENS, (1, 4, 5), (1, 4, 7)),
     }
 
@@ -394,6 +402,7 @@ def selections():
             fn(lambda x: (x.abs().median(), x.unfold(2, 5, 1).median(-1).values, x.kthvalue(2, 1).values)),
             SIGNAL,
         ),
+        "running": (fn(lambda x: (x.cummax(1).values, torch.cdist(x, x + 1))), ROW),
         "quantile": (fn(lambda x: x.quantile(torch.tensor([0.3, 0.5]), -1, keepdim=True)), SIGNAL),
         "from the end": (fn(lambda x, i: (x[:, i - 4], x[i[:2] % 2 - 1, None, i[2:]])), ROW, ids(9, 4)),
         "apart": (fn(put), PICTURE, lambda: torch.randperm(6)[:3] - 3, ids(5, 3), (3, 1, 7)),

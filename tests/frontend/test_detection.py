@@ -70,12 +70,19 @@ def by_positions(b, s):
     return F.pad(best[vision_nms(b[best], s[best], 0.31)], (0, 8), value=-1)[:8], b[places].amin(0), places.sum()
 
 
+def marked(b, s):
+    changed, flags = s.clone(), torch.zeros(25, dtype=torch.bool)
+    changed[s < 100.5] = 255 - changed[s < 100.5]
+    flags[vision_nms(b, s, 0.31)] = True
+    return changed, flags
+
+
 def ours(b, s):
     return nms(b, s, 0.31, 6), nms(b, torch.stack([s, 255 - s]), 0.31, 30, 100.5)
 
 
 def test_every_way_to_pad_a_selection_gives_pytorchs_results():
-    functions = (padded, assigned, filtered, filled, by_positions, ours)
+    functions = (padded, assigned, filtered, filled, by_positions, marked, ours)
     exported = export(fn(lambda b, s: [function(b, s) for function in functions]), draw(boxes, scores, count=16))
     expected = exported.samples.calibration.float_outputs
     for want, got in zip(expected, exported.decoded(exported.on_target()), strict=True):
@@ -84,6 +91,11 @@ def test_every_way_to_pad_a_selection_gives_pytorchs_results():
     assert 0.1 < (expected[0] == -1).mean() < 0.9
     assert not exported.float_layers
     assert [node.op.count for node in exported.graph.nodes if node.op.name == "non_max_suppression"][:2] == [6, 6]
+
+
+def test_of_equal_scores_the_first_are_taken():
+    exported = export(fn(lambda b, s: b[(s - 200).relu().topk(12).indices]), draw(boxes, scores))
+    assert exported.sqnrs()[0] > 60
 
 
 @pytest.mark.parametrize(

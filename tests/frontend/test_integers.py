@@ -110,12 +110,15 @@ def test_counters_run_on_beyond_what_calibration_saw():
         m.calls += 1
         m.seconds = m.seconds + 0.25
         m.events += (x > 0).float().sum()
-        return m.calls // 7, m.seconds % 10 < 5, m.events.long(), x * torch.sin(m.calls * 0.7)
+        m.total += x
+        waves = torch.stack([x * torch.sin(m.calls * 0.7), m.total / m.calls])
+        return m.calls // 7, m.seconds % 10 < 5, m.events.long(), waves
 
     def model():
-        return nn.Sequential(Net(forward, calls=torch.tensor(0), seconds=torch.zeros(1), events=torch.zeros(())))
+        floats = {"seconds": torch.zeros(1), "events": torch.zeros(()), "total": torch.zeros(4)}
+        return nn.Sequential(Net(forward, calls=torch.tensor(0), **floats))
 
-    inputs = draw(lambda: torch.randint(2, (4,)) * 2.0 - 1, count=300)
+    inputs = draw(lambda: (torch.rand(4) < 0.8) * 2.0 - 1, count=300)
     exported, original = export(model(), [Stream(inputs[:12])]), model()
     *exact, waves = exported.decoded(exported.on_target(Calls([np.stack([x for (x,) in inputs])])))
     *expected, expected_waves = (np.stack(column) for column in zip(*(original(*x) for x in inputs), strict=True))

@@ -107,6 +107,18 @@ BAD = {
         (*with_forward("level = torch.tensor([x.sum().item(), 1])", "return x if level[0] > 0 else -x"), CALIBRATION),
         r"net.py:5: .*depend on its data",
     ),
+    "python's noise": (
+        (*with_forward("return x + random.random() / 100"), CALIBRATION),
+        "different results for the same input.*random numbers outside PyTorch",
+    ),
+    "two paths": (
+        (*with_forward("return -x if torch.compiler.is_exporting() else x"), CALIBRATION),
+        "does not give the model's own results.*another path while it is exported",
+    ),
+    "a rule differs": (
+        (*with_forward("return nn.functional.dropout(x + 1, 1.0, True) + 1"), CALIBRATION),
+        r"net.py:4: in dropout, .*does not give PyTorch's result",
+    ),
     "hidden state": (
         (
             "class Net(nn.Module):",

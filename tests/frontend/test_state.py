@@ -76,6 +76,15 @@ def ring_by_subscript(m, x):
     return m.past.mean(2) + m.past[:, :, m.position]
 
 
+def ring_of_windows(m, x):
+    oldest = m.past[..., m.position : m.position + 2].clone()
+    m.past[..., m.position : m.position + 2] = x
+    at = m.position.item()
+    m.past[0, :, at : at + 2] += oldest[0] / 2
+    m.position = (m.position + 2) % 4
+    return m.past.narrow(2, m.position, 2) + oldest
+
+
 def average(m, x):
     m.past.mul_(0.75).add_(0.25 * x.repeat(1, 1, 2))
     return m.past
@@ -87,13 +96,25 @@ def difference(m, x):
     return change
 
 
-@pytest.mark.parametrize("forward", [causal_convolution, rolled, ring, ring_by_subscript, average, difference])
+@pytest.mark.parametrize(
+    "forward", [causal_convolution, rolled, ring, ring_by_subscript, ring_of_windows, average, difference]
+)
 def test_a_buffer_lasts_between_calls(forward):
     torch.manual_seed(0)
     model = Net(forward, conv=nn.Conv1d(3, 4, 3, dilation=2), past=torch.randn(1, 3, 4), position=torch.tensor(0))
     exported = check(model, streams((1, 3, 2)), 30)
     assert exported.graph.states
     assert not exported.float_layers
+
+
+def test_a_window_that_moves_cannot_be_changed_through_a_view():
+    def forward(m, x):
+        m.past[..., m.position : m.position + 2].copy_(x)
+        m.position = 2 - m.position
+        return m.past * 2
+
+    with pytest.raises(ToolgenError, match=r"is changed in place; assign to it"):
+        export(Net(forward, past=torch.zeros(1, 3, 4), position=torch.tensor(0)), streams((1, 3, 2)))
 
 
 def test_what_a_state_holds_is_not_rounded_again():

@@ -12,7 +12,8 @@ from toolgen.support.errors import ToolgenError
 
 MAX_ELEMENTS = 1 << 26  # of all the weights and buffers
 MAX_UNPACKED = 4 * MAX_ELEMENTS + (64 << 20)  # bytes
-MAX_JSON = 48 << 20  # parsed, it takes many times as much
+MAX_JSON = 48 << 20  # bytes
+MAX_JSON_ITEMS = 3_000_000  # each takes about 100 bytes once it is parsed; an operator has about 100
 ADVICE = "That is far more than a microcontroller holds; export a smaller model."
 
 
@@ -32,6 +33,8 @@ def _check(path: Path, archive: zipfile.ZipFile) -> None:
     _limit(path, "unpacks to", sum(entry.file_size for entry in entries), MAX_UNPACKED, "bytes")
     described = [entry for entry in entries if entry.filename.endswith(".json")]
     _limit(path, "describes its graph in", sum(entry.file_size for entry in described), MAX_JSON, "bytes")
+    items = sum(text.count(mark) for text in map(archive.read, described) for mark in (b",", b"[", b"{"))
+    _limit(path, "describes its graph in", items, MAX_JSON_ITEMS, "items")
     shapes: dict[str, int] = {}  # tied weights share a file; a view may be far larger than its file
     unpacked = 0
     for entry in entries:

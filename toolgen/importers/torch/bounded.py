@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from toolgen.importers.torch.lengths import Length, Lengths, expression, open_axis, sizes_in
 from toolgen.importers.torch.origins import operator_name
+from toolgen.importers.torch.rules.assignment import write
 from toolgen.importers.torch.rules.indexing import take
 from toolgen.importers.torch.rules.ordering import ranked, suppress
 from toolgen.importers.torch.tracing import Unsupported
@@ -55,7 +56,7 @@ class Bounded:
         given = _by_name(op, args, kwargs)
         exported = _by_name(op, *fx.map_arg((node.args, node.kwargs), lambda part: part.meta["val"]))
         along = {"slice": self._slice, "slice_scatter": self._slice_scatter, "cat": self._cat, "concat": self._cat}
-        along |= {"pad": self._pad, "constant_pad_nd": self._pad}
+        along |= {"index_put": self._put, "pad": self._pad, "constant_pad_nd": self._pad}
         if name in along and (made := along[name](result, given, exported)) is not NotImplemented:
             return made
         if name == "index" and (axis := open_axis(exported["self"])) is not None:  # -1 is the last row that exists
@@ -154,6 +155,25 @@ class Bounded:
         x = _fit(torch.constant_pad_nd(x, amounts, value.item()), axis, self._lengths.limit(result.shape[axis]))
         exists = torch.arange(x.shape[axis]) < before + self._lengths.value(exported["self"].shape[axis])
         return torch.where(_along(exists, axis, x), x, value)
+
+    def _put(self, result: Any, given: dict[str, Any], exported: dict[str, Any]) -> Any:
+        """x[mask] = rows, as `x[mask] *= 2` ends in; or x[positions] = rows."""
+        x, (index, *others), values = given["self"], given["indices"], given["values"]
+        if others or index is None:
+            raise Unsupported(CANNOT)
+        if index.dtype == torch.bool and open_axis(exported["values"]) is not None:
+            ranks = (index.reshape(-1).cumsum(0) - 1).clamp(0, len(values) - 1).reshape(index.shape)
+            new = take(values.to(x.dtype), 0, ranks)
+            return torch.where(
+                index.reshape(*index.shape, *[1] * (x.ndim - index.ndim)), x + new if given["accumulate"] else new, x
+            )
+        if index.dtype != torch.bool and index.ndim == 1 and open_axis(exported["indices"][0]) is not None:
+            index = torch.where(index < 0, index + self._lengths.value(result.shape[0]), index)
+            index = torch.where(self._exists(exported["indices"][0]), index, len(x))  # out of range, so not written
+            return write(
+                x, 0, index, values.expand(len(index), *x.shape[1:]), "add" if given["accumulate"] else "replace"
+            )
+        return torch.ops.aten.index_put(x, [index], values, given["accumulate"])
 
     def _across_rows(self, op: Any, name: str, given: dict[str, Any], exported: dict[str, Any]) -> Any:
         """Give the spare rows a value that changes nothing. Of equal values the first is taken, which is no spare."""

@@ -123,7 +123,7 @@ class Collector:
         dtype = {torch.uint16: torch.int32, torch.uint32: torch.int64}.get(leaf.dtype, leaf.dtype)
         dtype = torch.float32 if dtype.is_floating_point else dtype
         tensor = leaf.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
-        if not tensor.isfinite().all():
+        if not (tensor.isfinite() | tensor.isneginf()).all():  # an additive mask holds minus infinity
             raise self._error("holds NaN or infinity. Leave it out, or mend it")
         return tensor
 

@@ -2,6 +2,7 @@
 
 There are two kinds. One starts from integers and is rounded or compared again: `(place / width).floor()`. The other
 is a clock, which counts calls or events and may run far beyond what calibration saw: `sin(self.calls * step)`.
+A running total, and a division by a clock, stay in float with it.
 """
 
 from __future__ import annotations
@@ -29,7 +30,8 @@ def counting(calls: Sequence[fx.Node], inputs: Iterable[fx.Node], states: Mappin
     counts = set(filter(_is_float, exact))
 
     counters = {state for state in states if state not in driven or _accumulates(state, states[state], exact)}
-    clocks = _downstream(counters, calls, {}, lambda node: node in exact and _keeps_time(node)) & counts
+    ticking = _downstream(counters, calls, {}, lambda node: node in exact and _keeps_time(node))
+    clocks = ticking & counts
     wanted = [*clocks, *(node for node in calls if _decides(node, clocks) and _operands_are(counts, variable, node))]
     kept: set[fx.Node] = set()
     while wanted:
@@ -37,7 +39,24 @@ def counting(calls: Sequence[fx.Node], inputs: Iterable[fx.Node], states: Mappin
             kept.add(node)
             sources = [states[node]] if node in states else node.all_input_nodes
             wanted += [x for x in sources if x in counts and (x in states or _keeps_time(x))]
-    return kept
+    totals = {node for state, update in states.items() for node in _running_total(state, update)}
+    return kept | totals | {node for node in calls if operator_name(node) == "div" and node.args[1] in ticking}
+
+
+def _running_total(state: fx.Node, node: fx.Node) -> list[fx.Node]:
+    """The way from a float state to its update, if it only adds. In 8 bits, small steps would be lost for ever."""
+    way: list[fx.Node] = []
+    while node is not state:
+        name, sources = operator_name(node), node.all_input_nodes
+        if not _is_float(node) or name not in ("add", "sub", "copy", "clone", "detach", "alias"):
+            return []
+        way.append(node)
+        node = sources[-1] if name == "copy" or (name == "add" and _is_copy_of(state, sources[-1])) else sources[0]
+    return [state, *way] if any(operator_name(step) in ("add", "sub") for step in way) else []
+
+
+def _is_copy_of(state: fx.Node, node: fx.Node) -> bool:
+    return node is state or (operator_name(node) == "clone" and node.args[0] is state)
 
 
 def _downstream(

@@ -7,7 +7,7 @@ import torch
 
 from toolgen.accuracy.quality import Tally
 from toolgen.accuracy.samples import Calls
-from toolgen.importers.torch import state
+from toolgen.importers.torch import capture, state
 from toolgen.importers.torch.source import Source
 from toolgen.quantize.core import FloatGraph
 from toolgen.quantize.dataset import Dataset
@@ -58,14 +58,16 @@ def _labels(source: Source, dataset: Dataset, outputs: list[np.ndarray]) -> np.n
 
 
 def check_same(source: Source, program: FloatGraph, calls: Calls) -> None:
-    """torch.export leaves out whatever a model does outside its tensors and buffers. Make sure that was nothing."""
+    """Make sure that neither torch.export nor a rule changed what the model computes."""
     tally, first_calls = Tally(), list(source.calibration)[:CHECKED_CALLS]
     for row, outputs in enumerate(program.run(program.module(), iter(first_calls))):
         for expected, actual in zip(calls.float_outputs, outputs, strict=True):
             if actual.is_floating_point() and not np.allclose(expected[row], actual.numpy(), 0, ROUNDING):
                 tally.add(expected[row], actual.numpy())
     if tally.sqnr_db < SAME_DB and not any("trained" in node.meta for node in program.graph.nodes):
+        if source.exported:
+            capture.trace(source.exported, source, (), verify=True)  # it names the operator, if one is at fault
         raise ToolgenError(
-            f"{source.where}: the exported model does not give the model's own results. Does forward() keep state in a "
-            "plain attribute, or draw random numbers? State belongs in a buffer: see register_buffer."
+            f"{source.where}: the exported model does not give the model's own results. Does forward() compute "
+            "outside PyTorch, or take another path while it is exported, as with torch.compiler.is_exporting()?"
         )

@@ -9,7 +9,7 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from toolgen.accuracy import samples
 from toolgen.importers.torch import archive, state, torchscript
 from toolgen.importers.torch.blame import Place, blaming, describe, shown, users_place
 from toolgen.importers.torch.data import Collector
-from toolgen.importers.torch.watch import tensors_in
+from toolgen.importers.torch.watch import FirstOfEquals, Watch, tensors_in
 from toolgen.quantize.dataset import Dataset
 from toolgen.support.errors import ToolgenError
 
@@ -43,8 +43,10 @@ class Source:
     exported: ExportedProgram | None = None
     # Where each module was made, by its path. A stock module has no line of the user's in its forward.
     places: dict[str, Place] = field(default_factory=dict)
+    aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by which an option may name each layer
     keeps_layout: bool = False  # the ports keep the axis order of the model's file
     warnings: list[str] = field(default_factory=list)  # for the build to show
+    ranks: bool = False  # the model calls topk or the like
 
     @property
     def where(self) -> str:
@@ -56,20 +58,22 @@ class Source:
         call = partial(self.call, self.calibration, "calibration")
         sizes = [sum(float(x.float().abs().sum()) for x in inputs) for inputs in self.calibration.inputs]
         varied = sorted({0, int(np.argmax(sizes)), len(sizes) - 1})
-        return state.find(self.module, call, varied, self.where)
+        buffers = state.find(self.module, call, varied, watch := Watch(self.where))
+        self.ranks = watch.ranks
+        return buffers
 
     def call(self, dataset: Dataset, name: str, index: int) -> list[torch.Tensor]:
         """The float model's results for one sample."""
         inputs = dataset.inputs[index]
         args, kwargs = dataset.arguments(inputs)
         advice = f"That input is {', '.join(str(list(tensor.shape)) for tensor in inputs)}."
-        with blaming(self.where, f"on {name} call {index}, the model", advice), torch.no_grad(), _uncompiled():
+        with (
+            blaming(self.where, f"on {name} call {index}, the model", advice),
+            torch.no_grad(),
+            torch.compiler.set_stance("force_eager"),  # torch.cond would run a compiler, to give the same results
+            FirstOfEquals() if self.ranks else nullcontext(),
+        ):
             return tensors_in(self.module(*args, **kwargs))
-
-
-def _uncompiled() -> Any:
-    """torch.cond and torch.compile would otherwise run a compiler to give the same results."""
-    return torch.compiler.set_stance("force_eager")
 
 
 @contextmanager

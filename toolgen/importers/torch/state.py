@@ -50,17 +50,17 @@ def reset(buffers: Sequence[Buffer]) -> None:
         buffer.reset()
 
 
-def find(module: nn.Module, call: Call, samples: Sequence[int], where: str) -> list[Buffer]:
+def find(module: nn.Module, call: Call, samples: Sequence[int], watch: Watch) -> list[Buffer]:
     """The model's state, from calls on these few samples. The model is left as it would be after a reset."""
     if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
-        _make_lazy_layers(module, call, where)
-    _register_static_caches(module, call, where)
+        _make_lazy_layers(module, call, watch)
+    _register_static_caches(module, call, watch)
     start = Snapshot(module)
     before = start.digests()
     registered = {slot: value for slot, value in start.values.items() if slot.is_buffer and torch.is_tensor(value)}
     initial = {slot: value.detach().clone() for slot, value in registered.items()}
     memory = {slot: storage(value) for slot, value in registered.items()}
-    written = _watched(call, where)
+    written = _watched(call, watch)
     for index in samples[1:]:  # the first may be silence, which leaves zeros as they were
         call(index)
 
@@ -83,14 +83,26 @@ def find(module: nn.Module, call: Call, samples: Sequence[int], where: str) -> l
         if torch.is_tensor(value) and id(value) not in kept and storage(value) in written
     ]
     if suspects and _remembers(module, call, samples, start, found):
-        raise ToolgenError(f"{where}: {_explain(list(dict.fromkeys(suspects)), start, after)}")
+        raise ToolgenError(f"{watch.where}: {_explain(list(dict.fromkeys(suspects)), start, after)}")
+    if _outcome(call, found, samples[-1]) != _outcome(call, found, samples[-1]):
+        raise ToolgenError(
+            f"{watch.where}: the model gives different results for the same input and the same buffers. It draws "
+            "random numbers outside PyTorch, or keeps state in an iterator or the like. State belongs in a buffer."
+        )
     reset(found)
     return found
 
 
-def _watched(call: Call, where: str) -> set[int]:
+def _outcome(call: Call, buffers: Sequence[Buffer], sample: int) -> list[Hashable]:
+    """The results of one call after a reset."""
+    reset(buffers)
+    with torch.random.fork_rng():  # PyTorch's random numbers get a refusal of their own
+        return list(map(digest, call(sample)))
+
+
+def _watched(call: Call, watch: Watch) -> set[int]:
     """Call the model once, and give the storages that it overwrote."""
-    watch = Watch(where)
+    watch.written.clear()
     try:
         with watch:
             call(0)
@@ -99,21 +111,21 @@ def _watched(call: Call, where: str) -> set[int]:
     return watch.written
 
 
-def _make_lazy_layers(module: nn.Module, call: Call, where: str) -> None:
+def _make_lazy_layers(module: nn.Module, call: Call, watch: Watch) -> None:
     known = [
         (slot, value, value.clone())
         for slot, value in Snapshot(module).values.items()
         if slot.is_buffer and torch.is_tensor(value) and not nn.parameter.is_lazy(value)
     ]
-    _watched(call, where)
+    _watched(call, watch)
     reset([Buffer([slot], tensor, initial) for slot, tensor, initial in known])
 
 
-def _register_static_caches(module: nn.Module, call: Call, where: str) -> None:
+def _register_static_caches(module: nn.Module, call: Call, watch: Watch) -> None:
     """Hugging Face's StaticCache is made to be state, but is no module. Its layers allocate on their first call."""
     layers = [x for x in Snapshot(module).values.values() if type(x).__name__ == "StaticLayer" and hasattr(x, "reset")]
     if not all(layer.is_initialized for layer in layers):
-        _make_lazy_layers(module, call, where)
+        _make_lazy_layers(module, call, watch)
         for layer in layers:
             layer.reset()
     registered = set(map(id, module.buffers()))
@@ -145,11 +157,8 @@ def _remembers(module: nn.Module, call: Call, samples: Sequence[int], start: Sna
 
     def outcome(*calls: int) -> dict[str, Any]:
         start.restore()
-        for index in calls:
-            reset(buffers)
-            with torch.random.fork_rng():  # random numbers get a refusal of their own
-                results = call(index)
-        return Snapshot(module).digests() | {RESULTS: list(map(digest, results))}
+        results = [_outcome(call, buffers, sample) for sample in calls]
+        return Snapshot(module).digests() | {RESULTS: results[-1]}
 
     pairs = list(itertools.permutations(samples, 2)) or [(0, 0)]
     return any(_differing(outcome(later), outcome(earlier, later)) for earlier, later in pairs)

@@ -16,6 +16,7 @@ from toolgen.importers.torch.blame import shown, users_place
 from toolgen.ir.tensor import MAX_ELEMENTS
 from toolgen.support.errors import ToolgenError
 
+aten = torch.ops.aten
 PACKED = (
     "pack_padded_sequence gives a tensor whose shape depends on the lengths, and the device's tensors have fixed "
     "shapes. Run the recurrent layer on the padded sequence, and take the last step: y[range(batch), length - 1]."
@@ -43,18 +44,38 @@ class Watch(TorchDispatchMode):
     def __init__(self, where: str) -> None:
         super().__init__()
         self.written: set[int] = set()  # storages
+        self.ranks = False  # whether the model calls an operator that `FirstOfEquals` replaces
         self.refusal: ToolgenError | None = None  # TorchScript's interpreter loses an exception's type
-        self._where = where
+        self.where = where
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if isinstance(op, OpOverload):
             self.written.update(map(storage, overwritten(op, args, kwargs)))
+            self.ranks |= op in (aten.topk.default, aten.kthvalue.default)
             if problem := _problem(op, args, kwargs):
                 place = users_place((frame.filename, frame.lineno or 0) for frame in traceback.extract_stack())
-                self.refusal = ToolgenError(f"{shown(place) if place else self._where}: {problem}")
+                self.refusal = ToolgenError(f"{shown(place) if place else self.where}: {problem}")
                 raise self.refusal
         return op(*args, **kwargs)
+
+
+class FirstOfEquals(TorchDispatchMode):
+    """PyTorch leaves open which of several equal values topk takes. Make it take the first, as the device does."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if op not in (aten.topk.default, aten.kthvalue.default) or not args[0].ndim:
+            return result
+        x, count = args[:2]
+        axis, largest = (*args[2:], *(-1, True)[len(args) - 2 :])[:2]
+        if op is aten.topk.default:
+            return tuple(
+                part.narrow(axis, 0, count).contiguous() for part in x.sort(dim=axis, descending=largest, stable=True)
+            )
+        return result[0], x.argsort(dim=axis, stable=True).select(axis, count - 1).reshape(result[1].shape)
 
 
 def _problem(op: OpOverload, args: Any, kwargs: Any) -> str | None:

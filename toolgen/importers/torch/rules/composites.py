@@ -70,3 +70,17 @@ def nonzero_static(x: Tensor, size: int, fill_value: int = -1) -> Tensor:
     found = places[:, None] // steps % torch.tensor(x.shape)
     found = torch.where(take(flat, 0, places)[:, None], found, fill_value)
     return torch.constant_pad_nd(found, [0, 0, 0, size - len(found)], fill_value)
+
+
+@rule("cummax", "cummin", with_op=True)
+def running_extreme(op: Any, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    values = _running(torch.maximum if "max" in op.name() else torch.minimum, x, dim)
+    places = torch.arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    return values, _running(torch.maximum, (x == values) * places, dim)
+
+
+def _running(better: Any, x: Tensor, dim: int) -> Tensor:
+    """Each step doubles how far back the result looks."""
+    for step in range((x.shape[dim] - 1).bit_length()):
+        x = better(x, take(x, dim, (torch.arange(x.shape[dim]) - (1 << step)).clamp(min=0)))
+    return x
