@@ -142,7 +142,7 @@ KERNEL static void npu_run(const struct npu_job *job, uint8_t *scratch)
     }
 
     /* Each port has two classes of traffic: 0 and 1 on port 0, and 2 and 3 on port 1. Region 1 keeps class 0. */
-    NPU(NPU_QCONFIG) = commands->port ? 2 : 1;
+    NPU(NPU_QCONFIG) = commands->port ? 3 : 1;
     NPU(NPU_REGIONCFG) = constants->port ? 3 : 1;
     for (uint32_t traffic = 0; traffic < 4; traffic++) {
         NPU(NPU_AXI_LIMIT + 4 * traffic) = NPU_BUS_LIMITS;

@@ -61,6 +61,6 @@ def test_other_cores_count_instructions_or_have_no_times(page, tmp_path):
     assert {"instructions", "MAC/instruction"} <= figures(html).keys() and "MAC/cycle" not in path.read_text()
     shutil.rmtree(tmp_path / "build")
     board = board_copy("mps2_an386", tmp_path)
-    edit(board / "board.toml", "cortex-m4", "cortex-m7")
+    edit(board / "board.toml", "cortex-m4", "cortex-m3")
     edit(board / "board.toml", "qemu =", "# qemu =")
     assert "There are no times" in page(f"board={board}")[0].read_text()

@@ -146,7 +146,8 @@ def _npu(facts: dict[str, Any], memories: dict[str, Memory]) -> Npu:
     )
     in_ram = [memories[at.memory] for at in windows if at.port == 0 and "weights" in memories[at.memory].holds]
     fast_bytes = max((len(memory.usable) // 2 for memory in in_ram), default=0)  # the arena may need the other half
-    return Npu(facts["npu"]["macs"], facts["npu"]["base"], facts["clock_hz"], windows, fast_bytes)
+    budget = max(len(memories[at.memory].usable) // 2 for at in windows if at.port == 0)
+    return Npu(facts["npu"]["macs"], facts["npu"]["base"], facts["clock_hz"], windows, fast_bytes, budget)
 
 
 def _overlap(one: range, other: range) -> bool:

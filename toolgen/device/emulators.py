@@ -7,15 +7,16 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from toolgen.board import Board
+from toolgen.device.npu import attached
 from toolgen.device.ports import POLL_SECONDS
 from toolgen.device.process import Child, started
 from toolgen.image.elf import Elf
 from toolgen.support.errors import ToolgenError
-from toolgen.u55.facts import Npu, require_vela
+from toolgen.u55.facts import Npu
 
 ICOUNT_SHIFT = 6  # QEMU's clock advances 2**6 ns an instruction: more than one SysTick clock on every board
 _FVP_START_SECONDS = 60
@@ -81,7 +82,7 @@ def start_qemu(board: Board, image: Path, extra: Sequence[str] = ()) -> Iterator
             theirs.close()
             stub_end.close()
             if npu:
-                devices.enter_context(_attached(npu, image, stub))
+                devices.enter_context(attached(npu, image, stub))
             port = Qemu("QEMU", ours, child)
             port.transfer_file = Path(scratch, "transfer")
             port.instructions_per_clock = 1e9 / board.clock_hz / 2**ICOUNT_SHIFT
@@ -95,13 +96,6 @@ def _npu_to_model(board: Board, image: Path, extra: Sequence[str]) -> Npu | None
 
 def uses_npu(image: Path) -> bool:
     return b"\0toolgen_npu_wait\0" in image.read_bytes()  # a symbol of the driver
-
-
-def _attached(npu: Npu, image: Path, stub: socket.socket) -> AbstractContextManager[None]:
-    require_vela()  # for its decoder of weights
-    from toolgen.device.npu.attach import attached
-
-    return attached(npu, image, stub)
 
 
 def _bootloader(board: Board, image: Path, folder: Path) -> list[str]:

@@ -22,6 +22,12 @@ def _die_with_parent() -> None:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def python_environment() -> dict[str, str]:
+    """For a child that imports this very toolgen, installed or not."""
+    search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": search_path}
+
+
 class Child:
     def __init__(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
         self.process, self._log = process, log

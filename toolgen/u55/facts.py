@@ -29,6 +29,7 @@ class Npu:
     clock_hz: int  # the core's, which the driver counts time in
     windows: tuple[Window, ...]
     fast_bytes: int  # weights up to this size are expected to lie in RAM, and larger ones in flash
+    scratch_budget: int  # above this, a slower schedule that needs less of the arena is the better one
 
     @property
     def name(self) -> str:

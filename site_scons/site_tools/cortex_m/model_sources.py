@@ -71,18 +71,21 @@ def _codegen_options(env: Environment) -> tuple[Options, Any]:
     kernels = kernels or default_set(board.cpu.isa, has_library=bool(tree))
     library = library_of(kernels, tree, option(env, "cmsis_core"), board.cpu.isa)
     rest = options(env, "strict", "dump_ir", "weights_section", "kernels_section")
-    rest["npu"] = _npu(board, option(env, "weights_in")) if option(env, "npu") else None
+    rest["npu"] = _npu(env, board) if option(env, "npu") else None
     return Options(kernels=kernels, isa=board.cpu.isa, cmsis_nn=library.root if library else None, **rest), library
 
 
-def _npu(board: Board, weights_in: str | None) -> Npu:
+def _npu(env: Environment, board: Board) -> Npu:
+    """The board's, with what the options say about where the weights will lie and how much RAM there is."""
     if not board.npu:
         raise ToolgenError(f"npu=1: {board.name} has no NPU. If it has an Ethos-U55, add [npu] to {board.file}.")
     require_vela()
-    if weights_in is None:
-        return board.npu
-    in_ram = any(window.memory == weights_in and window.port == 0 for window in board.npu.windows)
-    return replace(board.npu, fast_bytes=1 << 32 if in_ram else 0)
+    npu, (weights_in, arena_in, max_ram) = board.npu, options(env, "weights_in", "arena_in", "max_ram").values()
+    if weights_in is not None:
+        in_ram = any(window.memory == weights_in and window.port == 0 for window in npu.windows)
+        npu = replace(npu, fast_bytes=1 << 32 if in_ram else 0)
+    rooms = [max_ram, len(board.memories[arena_in].usable) if arena_in in board.memories else None]
+    return replace(npu, scratch_budget=min([npu.scratch_budget, *(room // 2 for room in rooms if room is not None)]))
 
 
 def generate(env: Environment) -> None:

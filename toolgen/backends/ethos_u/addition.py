@@ -47,9 +47,15 @@ class Addition:
 
 @functools.lru_cache(maxsize=256)
 def one_pass_form(op: ops.Add) -> Addition | None:
-    left, right = np.ogrid[-128:128, -128:128]
-    expected = op.compute(left, right)
-    return next((form for form in _candidates(op) if np.array_equal(_compute(op, form, left, right), expected)), None)
+    column, row = np.ogrid[-128:128, -128:128]
+    expected = op.compute(column, row)
+    hard = np.zeros((2, 1), int)  # the pairs that earlier candidates got wrong, as indices; they refute most others
+    for form in _candidates(op):
+        if np.array_equal(_compute(op, form, *(hard - 128)), expected[tuple(hard)]):
+            if not (wrong := np.argwhere(_compute(op, form, column, row) != expected).T).size:
+                return form
+            hard = np.hstack([hard, wrong[:, :64]])
+    return None
 
 
 def _candidates(op: ops.Add) -> Iterator[Addition]:

@@ -82,6 +82,7 @@ class EthosU(Kernel[NpuRegion]):
         constants = context.constant("constants", compiled.constants) if compiled.constants.size else commands
         limit_ms = _LEAST_LIMIT_MS + math.ceil(_LIMIT_FACTOR * 1000 * compiled.cycles / npu.clock_hz)
         lines = [
+            f"/* From: vela {compiled.options} */",
             "static const struct npu_job job = {",
             f"    .architecture = {compiled.architecture:#010x},",
             f"    .commands = {commands},",

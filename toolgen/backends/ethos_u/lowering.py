@@ -16,6 +16,8 @@ from toolgen.backends.ethos_u.tosa import Builder, Operator, Value
 from toolgen.ir import Array, Node, Requant, Rounding, Shape, Tensor, Window, ops
 from toolgen.ir.fixed_point import INT32_MAX, wide
 from toolgen.ir.ops.convolution import Weighted
+from toolgen.ir.ops.requantize import Requantize
+from toolgen.ir.ops.sums import ColumnSum
 from toolgen.ir.tensor import INT8, INT16, INT32, INT64, QUANTISED, limits_of
 
 MAX_RANK = 4
@@ -108,6 +110,18 @@ def _weighted(
     return _requantise(builder, sums, op.requant)
 
 
+@_lower.register(ColumnSum)
+def _column_sum(op: ColumnSum, builder: Builder, shape: Shape, x: Value) -> Value:
+    """As a depthwise convolution with ones, over a window that is as near to square as can be."""
+    batch, rows, columns = x.shape
+    _require(op.weights is None)
+    height = max(divisor for divisor in range(1, math.isqrt(rows) + 1) if rows % divisor == 0)
+    kernel, bias = (height, rows // height), np.zeros(columns, INT32) if op.bias is None else op.bias
+    conv = ops.Conv(np.ones((columns, *kernel, 1), INT8), bias, op.input_zero_point, op.requant, Window(kernel))
+    y = _conv(conv, builder, (batch, 1, 1, columns), builder.reshape(x, (batch, *kernel, columns)))
+    return builder.reshape(y, shape)
+
+
 @_lower.register(ops.MaxPool)
 def _max_pool(op: ops.MaxPool, builder: Builder, shape: Shape, x: Value) -> Value:
     _require(all(max(op.window.before[axis], op.window.after[axis]) < op.window.kernel[axis] for axis in (0, 1)))
@@ -163,6 +177,14 @@ def _rescale_activation(op: ops.Rescale, builder: Builder, shape: Shape, x: Valu
     return _requantise(builder, x, requant, op.source.zero_point)
 
 
+@_lower.register(Requantize)
+def _requantize_activation(op: Requantize, builder: Builder, shape: Shape, x: Value) -> Value:
+    low, high = limits_of(op.dtype)
+    _require(not op.headroom and op.shift < 14 and low <= op.zero_point <= high)
+    requant = Requant(wide(op.multiplier), wide(op.shift), op.zero_point, *op.bounds, op.dtype)
+    return _requantise(builder, x, requant, op.input_zero_point)
+
+
 @_lower.register(ops.Table)
 def _table(op: ops.Table, builder: Builder, shape: Shape, x: Value) -> Value:
     _require(op.entries.dtype == INT8)
@@ -207,7 +229,9 @@ def _fit_window(builder: Builder, x: Value, window: Window) -> tuple[Value, tupl
         reach = (count - 1) * window.stride[axis] + window.span[axis] - window.before[axis]
         size[1 + axis] = min(size[1 + axis], reach)
         padding += [window.before[axis], reach - size[1 + axis]]
-    _require(min(size) > 0)
+    # Vela splits up what the hardware cannot do at once, and then loses the leading padding of a sliced input.
+    is_split = size[0] > 1 or max(window.dilation) > 2 or max(window.stride) > 3
+    _require(min(size) > 0 and not (is_split and any(window.before) and tuple(size) != x.shape))
     return builder.slice(x, (0, 0, 0, 0), size), tuple(padding)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from toolgen.backends.ethos_u import lowering, regions
 from toolgen.backends.ethos_u.kernel import NpuRegion, hand_over_cycles
 from toolgen.backends.ethos_u.regions import Region
-from toolgen.backends.ethos_u.vela import VelaError, compile_model
+from toolgen.backends.ethos_u.vela import Compiled, VelaError, compile_model
 from toolgen.backends.kernel import Target
 from toolgen.backends.selection import choose
 from toolgen.backends.table import backends_of, default_set
@@ -18,6 +18,8 @@ from toolgen.ir.tensor import limits_of
 from toolgen.plan import is_view
 from toolgen.u55.stream import StreamError
 
+_SMALL_SCRATCH_BYTES = 16 << 10  # not worth a second run of Vela
+_PRICE_OF_SMALL = 1.05
 _TRIALS = 3  # of each stream against the reference; each on inputs of a quarter the range of the last
 
 
@@ -47,9 +49,11 @@ class _Offloader:
             return
         try:
             op = self.compile(region)
-        except (VelaError, StreamError):
-            middle = len(region.nodes) // 2
-            for half in (region.nodes[:middle], region.nodes[middle:]) if middle else ():
+        except (VelaError, StreamError) as error:
+            if not (middle := len(region.nodes) // 2):
+                print(f"warning: {region.nodes[0].origin.layer} stays on the CPU: {error}", flush=True)
+                return
+            for half in (region.nodes[:middle], region.nodes[middle:]):
                 for part in regions.within(half, self._graph):
                     yield from self.offload(part)
             return
@@ -57,9 +61,7 @@ class _Offloader:
             yield op
 
     def compile(self, region: Region) -> NpuRegion:
-        assert self._target.npu
-        graph = lowering.to_tosa(region.nodes, region.inputs, region.outputs)
-        op = NpuRegion(region, compile_model(graph, ".tosa", self._target.npu.macs, self._weights_in_ram))
+        op = NpuRegion(region, self._best_schedule(lowering.to_tosa(region.nodes, region.inputs, region.outputs)))
         rng = np.random.default_rng(0)
         for trial in range(_TRIALS):
             inputs = [_noise(rng, x, 4**trial) for x in region.inputs]
@@ -67,6 +69,17 @@ class _Offloader:
             if not all(np.array_equal(*pair) for pair in pairs):
                 raise VelaError("Vela's stream differs from the reference")
         return op
+
+    def _best_schedule(self, graph: bytes) -> Compiled:
+        """The fastest, unless the smallest is nearly as fast or is the only one that leaves room in memory."""
+        npu = self._target.npu
+        assert npu
+        fast = compile_model(graph, ".tosa", npu.macs, self._weights_in_ram)
+        if fast.scratch_bytes <= _SMALL_SCRATCH_BYTES:
+            return fast
+        small = compile_model(graph, ".tosa", npu.macs, self._weights_in_ram, small=True)
+        is_affordable = small.cycles <= fast.cycles * _PRICE_OF_SMALL or fast.scratch_bytes > npu.scratch_budget
+        return small if small.scratch_bytes < fast.scratch_bytes and is_affordable else fast
 
     def _cpu_cycles(self, region: Region) -> float:
         backends = backends_of(default_set(self._target.isa), self._target.isa)

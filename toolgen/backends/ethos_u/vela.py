@@ -37,6 +37,7 @@ class Compiled:
     input_offsets: tuple[int, ...]
     output_offsets: tuple[int, ...]
     cycles: int  # Vela's estimate, which Arm says is no measurement
+    options: str  # those that Vela was given
 
     def interpret(self, inputs: Sequence[Array], outputs: Sequence[Tensor]) -> list[Array]:
         """Run it on the host. The scratch memory starts as junk, as it does on a target."""
@@ -48,14 +49,19 @@ class Compiled:
         return [scratch[offset : offset + y.nbytes].view(y.dtype).reshape(y.shape) for offset, y in places]
 
 
-def compile_model(content: bytes, suffix: str, macs: int, weights_in_ram: bool = True) -> Compiled:
-    """Where the weights lie changes Vela's schedule and its estimate, but the stream runs from either."""
+def compile_model(content: bytes, suffix: str, macs: int, weights_in_ram: bool = True, small: bool = False) -> Compiled:
+    """Where the weights lie changes Vela's schedule and its estimate, but the stream runs from either.
+
+    With `small`, Vela interleaves layers by rows to save scratch memory.
+    """
+    options = ["--accelerator-config", f"ethos-u55-{macs}", "--config", "Arm/vela.ini"]
+    options += ["--system-config", "Ethos_U55_High_End_Embedded"]
+    options += ["--memory-mode", "Sram_Only" if weights_in_ram else "Shared_Sram"]
+    options += ["--optimise", "Size" if small else "Performance"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, f"model{suffix}").write_bytes(content)
         command = [sys.executable, "-m", "ethosu.vela", f"model{suffix}", "--output-dir", ".", "--output-format", "raw"]
-        command += ["--accelerator-config", f"ethos-u55-{macs}", "--config", "Arm/vela.ini"]
-        command += ["--system-config", "Ethos_U55_High_End_Embedded"]
-        command += ["--memory-mode", "Sram_Only" if weights_in_ram else "Shared_Sram"]
+        command += options
         try:
             done = subprocess.run(
                 command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=_SECONDS
@@ -67,10 +73,10 @@ def compile_model(content: bytes, suffix: str, macs: int, weights_in_ram: bool =
             said = (done.stderr.strip() or done.stdout.strip() or f"status {done.returncode}").splitlines()[-1]
             raise VelaError(f"Vela failed: {said}")
         with np.load(result) as arrays, summary.open() as table:
-            return _read(arrays, macs, round(float(next(csv.DictReader(table))["cycles_total"])))
+            return _read(arrays, macs, round(float(next(csv.DictReader(table))["cycles_total"])), " ".join(options))
 
 
-def _read(arrays: np.lib.npyio.NpzFile, macs: int, cycles: int) -> Compiled:
+def _read(arrays: np.lib.npyio.NpzFile, macs: int, cycles: int, options: str) -> Compiled:
     words = np.frombuffer(arrays["cmd_data"].tobytes(), "<u4")
     length = int(words[7] >> 16 | (words[7] & 0xFF00) << 8)
     regions = {*arrays["input_region"].tolist(), *arrays["output_region"].tolist()}
@@ -85,4 +91,5 @@ def _read(arrays: np.lib.npyio.NpzFile, macs: int, cycles: int) -> Compiled:
         input_offsets=tuple(arrays["input_offset"].tolist()),
         output_offsets=tuple(arrays["output_offset"].tolist()),
         cycles=cycles,
+        options=options,
     )

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import select
 import socket
 import subprocess
@@ -11,12 +10,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import IO, Any
 
 from toolgen.board import Board
 from toolgen.device.options import Connection, FlashOptions
 from toolgen.device.ports import POLL_SECONDS, Port, open_serial
+from toolgen.device.process import python_environment
 from toolgen.support.errors import ToolgenError
 
 DEFAULT_WAIT_SECONDS = 1800
@@ -120,11 +119,10 @@ def at_place(board: Board, connection: Connection) -> Iterator[Connection]:
 def _held(wanted: str, wait: float) -> Iterator[Place]:
     if not importlib.util.find_spec("labgrid"):
         raise ToolgenError("place= needs toolgen's extra `labgrid`. Run: pip install labgrid")
-    search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryFile() as noise:
         holder = subprocess.Popen(
             [sys.executable, "-P", "-m", "toolgen.device.lab.holder", wanted, str(wait)],
-            env=os.environ | {"PYTHONPATH": search_path},
+            env=python_environment(),
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,6 +1,5 @@
 """The U55 as the core sees it: registers, behind which a command stream runs at once and takes no time."""
 
-import sys
 from collections.abc import Sequence
 from enum import IntEnum, IntFlag
 from typing import Protocol
@@ -84,7 +83,7 @@ class EthosU55:
             stream = bus.span(*queue, 0, self.read(Register.QSIZE), writing=False)
             interpreter.run(stream.tobytes(), bus, self._facts.macs)
         except StreamError as error:
-            print(f"the NPU's interpreter, at byte {error.offset} of the stream: {error}", file=sys.stderr, flush=True)
+            print(f"at byte {error.offset} of the stream: {error}", flush=True)
             self._registers[Register.QREAD] = error.offset
             return Status.BUS_ERROR if isinstance(error, BusError) else Status.PARSE_ERROR
         bus.write_back()

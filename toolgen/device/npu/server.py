@@ -1,35 +1,19 @@
-"""Wire the model to QEMU, through its GDB stub.
+"""The process that wires the model to QEMU, through its GDB stub.
 
 QEMU has a placeholder at the NPU's address, which ignores writes and reads as 0. A watchpoint on each register
 stops the core before an access. The core then steps over it, and the model takes the value or supplies it.
 """
 
+import pickle
 import re
 import socket
 import struct
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+import sys
+from contextlib import suppress
 
 from toolgen.device.npu.gdb import PC, Gdb
 from toolgen.device.npu.model import EthosU55, Register
-from toolgen.image.elf import Elf
 from toolgen.u55.facts import Npu
-
-
-@contextmanager
-def attached(facts: Npu, image: Path, line: socket.socket) -> Iterator[None]:
-    """`line` leads to the stub of a QEMU that waits at reset."""
-    flag = Elf(image).symbol("toolgen_npu_is_modelled")  # see firmware/runtime/npu.c
-    server = threading.Thread(target=_serve, args=(facts, flag, line), daemon=True)
-    server.start()
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            line.shutdown(socket.SHUT_RDWR)
-        server.join()
 
 
 def _serve(facts: Npu, flag: int | None, line: socket.socket) -> None:
@@ -58,3 +42,8 @@ def _access(gdb: Gdb, npu: EthosU55, address: int, base: int) -> None:
         gdb.set_register(register, npu.read(address - base))
     else:
         npu.write(address - base, before[register])
+
+
+if __name__ == "__main__":
+    facts, flag, descriptor = pickle.loads(bytes.fromhex(sys.argv[1]))
+    _serve(facts, flag, socket.socket(fileno=descriptor))
