@@ -16,23 +16,17 @@ struct runner_input {
     bool is_float;
 };
 
-/* How the self-test judges an output. A target's expf is not the host's, so float operators get a tolerance. */
-enum runner_check { RUNNER_UNCHECKED, RUNNER_CHECKSUM, RUNNER_NEAR };
-
 struct runner_output {
     const void *(*locate)(void *arena);
     uint32_t bytes;
-    enum runner_check check;
-    uint32_t checksum;
-    const int8_t *near;
-    uint32_t near_count;
+    uint32_t checksum; /* of what the self-test must give */
 };
 
 struct runner_model {
     const char *name;
     void (*invoke)(void *arena);
     void (*reset)(void);
-    uint32_t arena_bytes, steps, tolerance;
+    uint32_t arena_bytes, steps;
     uint32_t input_count, output_count;
     const struct runner_input *inputs;
     const struct runner_output *outputs;

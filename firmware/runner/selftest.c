@@ -48,18 +48,6 @@ static void make_input(const struct runner_input *input, uint32_t seed)
     }
 }
 
-static bool is_right(const struct runner_output *output, uint32_t tolerance)
-{
-    const int8_t *data = output->locate(RUNNER_ARENA);
-    for (uint32_t i = 0; i < output->near_count; i++) {
-        const int difference = data[i] - output->near[i];
-        if ((uint32_t)(difference < 0 ? -difference : difference) > tolerance) {
-            return false;
-        }
-    }
-    return output->check != RUNNER_CHECKSUM || frame_crc32(data, output->bytes) == output->checksum;
-}
-
 enum runner_verdict runner_self_test(const struct runner_model *model)
 {
     runner_prepare_arena(model, 0xA5);
@@ -70,10 +58,10 @@ enum runner_verdict runner_self_test(const struct runner_model *model)
     model->invoke(RUNNER_ARENA);
     model->reset();
 
-    bool right = runner_guards_intact(model), checked = false;
+    bool right = runner_guards_intact(model);
     for (uint32_t i = 0; i < model->output_count; i++) {
-        right &= is_right(&model->outputs[i], model->tolerance);
-        checked |= model->outputs[i].check != RUNNER_UNCHECKED;
+        const struct runner_output *output = &model->outputs[i];
+        right &= frame_crc32(output->locate(RUNNER_ARENA), output->bytes) == output->checksum;
     }
-    return !right ? RUNNER_FAILED : checked ? RUNNER_PASSED : RUNNER_NOT_CHECKED;
+    return right ? RUNNER_PASSED : RUNNER_FAILED;
 }

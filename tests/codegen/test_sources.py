@@ -45,7 +45,7 @@ def test_the_host_gives_the_reference_s_results(build, compiler, tmp_path):
     (sample,) = samples_for(graph, 1)
     inputs = [port.decode(stored) for port, stored in zip(graph.inputs, sample, strict=True)]
     outputs = zip(graph.outputs, run_on_host(graph, tmp_path, inputs, compiler), strict=True)
-    assert ir.outputs_match(graph, ir.Reference(graph).run(sample), [port.encode(values) for port, values in outputs])
+    assert ir.outputs_match(ir.Reference(graph).run(sample), [port.encode(values) for port, values in outputs])
 
 
 def test_the_helpers_reorder_round_and_saturate_as_the_host_does(tmp_path):

@@ -54,13 +54,8 @@ def test_the_printer_shows_types_operands_and_origins():
     assert lines[2].endswith("= Table(%1, entries=int8[256])  # table1 net.py:1") and lines[3].endswith("= %2")
 
 
-def test_no_tolerance_covers_an_index_or_a_truth_value():
-    net = Net()
-    x = net.add(ops.Function("exp"), net.input(2, 9, dtype=np.float32))
-    graph = net.finish(
-        net.add(ops.Reduce("argmax", 1), x), net.add(ops.Function("gt"), x, net.input(9, dtype=np.float32))
-    )
-    right = [net.values[port.tensor] for port in graph.outputs]
-    assert ir.outputs_match(graph, right, right)
-    assert not ir.outputs_match(graph, right, [right[0] + 1, right[1]])
-    assert not ir.outputs_match(graph, right, [right[0], ~right[1]])
+def test_outputs_match_only_if_every_bit_does():
+    right = np.array([0, 1, np.nan], np.float32)
+    assert ir.outputs_match([right], [right.copy()])
+    assert not ir.outputs_match([right], [np.array([-0.0, 1, np.nan], np.float32)])
+    assert not ir.outputs_match([right], [np.array([0, 1 + 2**-23, np.nan], np.float32)])

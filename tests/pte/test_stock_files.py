@@ -32,7 +32,8 @@ def test_recorded_outputs(path, kernels):
     ]
     results = [graph.outputs[0].decode(outputs[0]) for outputs in run_on_target(path, samples, kernels=kernels)]
     assert len(np.unique(recorded)) > 4
-    np.testing.assert_allclose(results, recorded, rtol=0, atol=(graph.tolerance * 1.001) * graph.outputs[0].quant.scale)
+    steps = 3.003 * any(node.is_float for node in graph.nodes)  # the stock runtime has its own exp and order of sums
+    np.testing.assert_allclose(results, recorded, rtol=0, atol=steps * graph.outputs[0].quant.scale)
 
 
 def call_named(program, name):

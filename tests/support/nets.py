@@ -194,8 +194,6 @@ def check_on_target(graph, samples=None, fall_backs=None, **options):
     expected = [reference.run(sample) for sample in samples]
     assert is_lively(expected), "this comparison would prove nothing"
     for want, got in zip(expected, run_on_target(pte.write(graph), samples, **options), strict=True):
-        if graph.tolerance:
-            assert ir.outputs_match(graph, want, got)
-        else:
-            for index, pair in enumerate(zip(got, want, strict=True)):
-                np.testing.assert_array_equal(*pair, err_msg=f"output{index}")
+        for index, pair in enumerate(zip(got, want, strict=True)):
+            np.testing.assert_array_equal(*pair, err_msg=f"output{index}")
+            assert pair[0].tobytes() == pair[1].tobytes(), f"output{index} has another zero or NaN"

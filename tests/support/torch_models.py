@@ -102,7 +102,7 @@ class Exported:
         calls = calls or self.samples.calibration
         rows = run_on_target(self.data, self.stored_inputs(calls), resets=calls.resets, kernels=kernels, **options)
         for index, (expected, actual) in enumerate(zip(self.stored_outputs(calls), rows, strict=True)):
-            assert outputs_match(self.graph, expected, actual), f"call {index} differs from the reference"
+            assert outputs_match(expected, actual), f"call {index} differs from the reference"
         return rows
 
 

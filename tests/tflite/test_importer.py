@@ -96,7 +96,8 @@ def test_edges_keep_their_type_and_order_and_no_layer_is_float():
     ports = [(str(port.dtype), port.tensor.dtype.name, port.stated) for port in graph.inputs + graph.outputs]
     floats, given = ("float32", "float32", None), ("int8", "int8", ir.Quant(0.1, -4))
     assert ports == [floats, given, ("int8", "int8", ir.Quant(0.5, -128)), floats, given]
-    assert not graph.tolerance and any(isinstance(node.op, ops.Table) for node in graph.nodes)
+    assert not any(node.is_float for node in graph.nodes)
+    assert any(isinstance(node.op, ops.Table) for node in graph.nodes)
 
 
 def test_one_message_lists_every_refusal_and_none_that_only_follows():

@@ -1,7 +1,13 @@
-"""Floating-point instructions."""
+"""Floating-point instructions.
 
-from toolgen.asm.mve import MULTIPLIER
-from toolgen.asm.opcode import Opcode
+Two kinds are written here in a form that the tables can describe, and `respell` gives them the assembler's. A
+comparison has its condition in its name: `vcmp_gt.f32 q0, q1`. Scalar arithmetic names lanes: `q1[2]` is s6.
+"""
+
+import re
+
+from toolgen.asm.mve import ALU, MULTIPLIER
+from toolgen.asm.opcode import PREDICATE, Opcode
 
 SCALAR = (
     Opcode("vldr", "=s mem", latency=2, loads=True),
@@ -12,6 +18,25 @@ SCALAR = (
 
 VECTOR = (
     Opcode("vadd.f vsub.f vmul.f", "=q q q|r", MULTIPLIER, 2),
-    Opcode("vfma.f", "+q q q|r", MULTIPLIER, 2),
+    Opcode("vfma.f vfmas.f", "+q q q|r", MULTIPLIER, 2),
     Opcode("vfms.f", "+q q q", MULTIPLIER, 2),
+    Opcode("vmaxnm.f", "=q q q", MULTIPLIER, 2),
+    Opcode("vabs.f vneg.f vcvt.f32.s32 vcvtn.s32.f32", "=q q", MULTIPLIER, 2),
+    Opcode("vcadd.f vcmul.f", "=q q q #", MULTIPLIER, 2),
+    Opcode("vcmla.f", "+q q q #", MULTIPLIER, 2),
+    Opcode("vcmp_gt.f vcmp_ge.f vcmp_eq.f", "q q|r", MULTIPLIER, 2, writes=(PREDICATE,)),
+    Opcode("vcmp_ne.i", "q q|r", ALU, writes=(PREDICATE,)),
+    Opcode("vpsel", "=q q q", ALU, reads=(PREDICATE,)),
+    Opcode("vmov.32", "=r lane", latency=2),
+    Opcode("vadd.f vmaxnm.f", "+lane lane lane", latency=2),
+    Opcode("vdiv.f", "+lane lane lane", latency=16),
+    Opcode("vsqrt.f", "+lane lane", latency=16),
 )
+
+
+def respell(routine: str) -> str:
+    def scalar(line: re.Match[str]) -> str:
+        return re.sub(r"q(\d)\[(\d)\]", lambda lane: f"s{4 * int(lane[1]) + int(lane[2])}", line[0])
+
+    routine = re.sub(r"vcmp_(\w\w)(\.\w+ +)", r"vcmp\2   \1, ", routine)
+    return re.sub(r"v\w+\.f32 +q\d\[.*", scalar, routine)

@@ -85,14 +85,13 @@ def _check_outputs(trial: Trial) -> Check:
         if reset:
             reference.reset()
         expected = reference.run(inputs)
-        if not ir.outputs_match(model.graph, expected, inference.outputs):
+        if not ir.outputs_match(expected, inference.outputs):
             wrong, first = wrong + 1, first or f"sample {index}, {_largest_difference(expected, inference.outputs)}"
     if wrong:
         return Check(
             model.name, "outputs", "failed", f"{wrong:,} of {count:,} differ from the reference; first {first}"
         )
-    how = f"within {model.graph.tolerance} steps" if model.graph.tolerance else "byte for byte"
-    return Check(model.name, "outputs", "passed", f"all {count:,} equal the reference {how}")
+    return Check(model.name, "outputs", "passed", f"all {count:,} equal the reference byte for byte")
 
 
 def _largest_difference(expected: list[np.ndarray], actual: list[np.ndarray]) -> str:

@@ -13,7 +13,6 @@ from toolgen.image.render import render
 from toolgen.support.errors import ToolgenError
 
 MAX_MODELS = 32  # the runner reports its verdicts as the bits of a word
-NEAR_COUNT = 64
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,6 @@ class _Input:
         return (value % self.limit if self.limit else value).astype(self.dtype).reshape(self.shape)
 
 
-@dataclass(frozen=True)
-class _Output:
-    checksum: int | None = None
-    near: tuple[int, ...] = ()
-
-
 def runner_models(models: Mapping[Path, Path], folder: Path) -> str:
     """The text of a C file in `folder`. `models` maps each model's header, named after it, to its .pte."""
     if len(models) > MAX_MODELS:
@@ -52,17 +45,10 @@ def runner_models(models: Mapping[Path, Path], folder: Path) -> str:
 def _self_test(graph: ir.Graph) -> dict[str, object]:
     inputs = [_describe(port) for port in graph.inputs]
     outputs = ir.Reference(graph).run([port.from_seed(seed) for seed, port in enumerate(inputs)])
-    expected = [_expect(output, graph.tolerance_of(port)) for output, port in zip(outputs, graph.outputs, strict=True)]
-    return {"inputs": inputs, "outputs": expected, "tolerance": int(graph.tolerance)}
+    return {"inputs": inputs, "checksums": [zlib.crc32(output.tobytes()) for output in outputs]}
 
 
 def _describe(port: ir.Port) -> _Input:
     dtype = np.dtype(port.tensor.dtype)
     limit = port.limit or (2 if dtype.kind == "b" else 128 if dtype.kind in "iu" and dtype.itemsize > 2 else 0)
     return _Input(dtype, tuple(port.tensor.shape), limit)
-
-
-def _expect(output: np.ndarray, tolerance: float) -> _Output:
-    if not tolerance:
-        return _Output(checksum=zlib.crc32(output.tobytes()))
-    return _Output(near=tuple(output.ravel()[:NEAR_COUNT].tolist()) if output.dtype == np.int8 else ())

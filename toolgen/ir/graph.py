@@ -10,8 +10,6 @@ from toolgen.ir.ops import Op, Reshape
 from toolgen.ir.port import Port
 from toolgen.ir.tensor import FLOAT32, Array, Quant, Tensor
 
-FLOAT_TOLERANCE = 3  # quantisation steps, for a model with float operators
-
 
 @dataclass(frozen=True)
 class Origin:
@@ -86,15 +84,6 @@ class Graph:
     @property
     def results(self) -> list[Tensor]:
         return [port.tensor for port in self.outputs] + [state.update for state in self.states]
-
-    @property
-    def tolerance(self) -> int:
-        """How many steps the device may differ from the reference: a target's expf is not NumPy's."""
-        return FLOAT_TOLERANCE if any(node.is_float for node in self.nodes) else 0
-
-    def tolerance_of(self, port: Port) -> int:
-        """A class, an index or a truth value is either right or wrong."""
-        return self.tolerance if port.dtype == FLOAT32 else 0
 
     def producers(self) -> dict[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from toolgen.ir.graph import Graph, Node
-from toolgen.ir.tensor import FLOAT32, Array, Tensor
-
-FLOAT_STEP = 1 / 1024  # a step of an output that stays float, as a share of its largest magnitude
+from toolgen.ir.tensor import Array, Tensor
 
 
 def evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
@@ -46,13 +44,6 @@ class Reference:
         return [values[port.tensor] for port in self._graph.outputs]
 
 
-def outputs_match(graph: Graph, expected: Sequence[Array], actual: Sequence[Array]) -> bool:
-    """Byte for byte, but for the real-valued outputs of a graph with float operators."""
-
-    def close(want: Array, got: Array, tolerance: int) -> bool:
-        if not tolerance:
-            return want.tobytes() == got.tobytes()
-        step = FLOAT_STEP * np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype == FLOAT32 else 1
-        return bool(np.allclose(got.ravel().astype(float), want.ravel().astype(float), 0, tolerance * step, True))
-
-    return all(close(*each) for each in zip(expected, actual, map(graph.tolerance_of, graph.outputs), strict=True))
+def outputs_match(expected: Sequence[Array], actual: Sequence[Array]) -> bool:
+    """Byte for byte, so the sign of a zero counts, and NaN equals NaN."""
+    return all(want.tobytes() == got.tobytes() for want, got in zip(expected, actual, strict=True))

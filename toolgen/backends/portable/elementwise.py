@@ -7,24 +7,25 @@ from abc import abstractmethod
 import numpy as np
 
 from toolgen.backends.c_text import c_type, literal, loop_nest, minus, requantise
-from toolgen.backends.kernel import AnOp, EmitContext, Kernel
+from toolgen.backends.formulas import FORMULA_OPS, formula_of
+from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
+from toolgen.backends.portable.float_formulas import in_c
 from toolgen.backends.portable.sources import C
 from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
-from toolgen.ir import Requant, Rounding, ops
+from toolgen.ir import Node, Requant, Rounding, ops
+from toolgen.ir.float32.formula import Term, steps_of
 from toolgen.ir.footprint import Footprint
-from toolgen.ir.ops.plain import FLOAT_FUNCTIONS
-from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16, INT32
+from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16, INT32, INT64
 
-# The other functions are <math.h>'s of the same name.
+# Functions of integers. Sums and products are unsigned, so that they wrap as PyTorch's do.
 FORMULAS = {
-    "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}", "neg": "-{0}",
-    "abs": "{0} > 0 ? {0} : 0 - {0}", "sign": "({0} > 0) - (0 - {0} > 0)", "where": "{0} ? {1} : {2}",
+    "add": "({u}){0} + ({u}){1}", "sub": "({u}){0} - ({u}){1}", "mul": "({u}){0} * ({u}){1}", "neg": "0 - ({u}){0}",
+    "abs": "{0} > 0 ? ({u}){0} : 0 - ({u}){0}", "sign": "{0} > 0 ? 1 : {0} ? -1 : 0", "where": "{0} ? {1} : {2}",
     "minimum": "{0} < {1} ? {0} : {1}", "maximum": "{0} > {1} ? {0} : {1}",
     "eq": "{0} == {1}", "ne": "{0} != {1}", "lt": "{0} < {1}", "le": "{0} <= {1}",
     "gt": "{0} > {1}", "ge": "{0} >= {1}",
     "logical_not": "!{0}", "logical_and": "{0} && {1}", "logical_or": "{0} || {1}",
-    "reciprocal": "1.0f / {0}", "rsqrt": "1.0f / sqrtf({0})", "sigmoid": "1.0f / (1.0f + expf(-{0}))",
-    "round": "rintf({0})", "remainder": "{0} - floorf({0} / {1}) * {1}",
+    "remainder": "floor_remainder({0}, {1})",
 }  # fmt: skip
 
 
@@ -52,6 +53,10 @@ class Elementwise(Kernel[AnOp]):
     @abstractmethod
     def formula(self, context: EmitContext, *operands: str) -> str: ...
 
+    def preamble(self, *operands: str) -> str:
+        """Statements that the formula needs."""
+        return ""
+
     def emit(self, context: EmitContext) -> str:
         loops, starts = elementwise_loops(self.node, context)
         names = "abc"[: len(starts)]
@@ -63,7 +68,7 @@ class Elementwise(Kernel[AnOp]):
             loads = "".join(f"const {c_type(x.dtype)} {name} = {start}[{at}];\n" for x, name, start, at in operands)
             if self.has_channel_factors:
                 loads += f"const int channel = ({indices[-1]}) % {self.y.shape[-1]};\n"
-            return f"{loads}output[{indices[-1]}] = ({c_type(self.y.dtype)})({formula});"
+            return f"{loads}{self.preamble(*names)}output[{indices[-1]}] = ({c_type(self.y.dtype)})({formula});"
 
         return loop_nest(loops, len(starts) + 1, body)
 
@@ -136,39 +141,56 @@ class Rescale(Elementwise[ops.Rescale]):
         return f"clamp({minus(scaled, -op.target.zero_point)}, {limits.min}, {limits.max})"
 
 
-class Quantize(Elementwise[ops.Quantize]):
-    serves = ops.Quantize
+class FloatFormula(Elementwise[ops.Op]):
+    """Float functions, and conversions to and from float."""
+
+    serves = FORMULA_OPS
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return formula_of(node) is not None
+
+    def cycles(self) -> float:
+        return self.y.size * (8 + 2 * len(steps_of(self.term)))
+
+    @property
+    def term(self) -> Term:
+        term = formula_of(self.node)
+        assert term
+        return term
+
+    def preamble(self, *operands: str) -> str:
+        read = {step.number for step in steps_of(self.term) if step.primitive == "input"}
+        unread = "".join(f"(void){name};\n" for index, name in enumerate(operands) if index not in read)
+        return unread + in_c(self.term, operands).statements
 
     def formula(self, context: EmitContext, *operands: str) -> str:
-        quant, limits = self.op.quant, np.iinfo(self.y.dtype)
-        context.include(C / "quantize.h")
-        steps = f"rintf({operands[0]} * {literal(np.float32(1) / np.float32(quant.scale))})"
-        return f"saturate({steps}, {quant.zero_point}, {limits.min}, {limits.max})"
-
-
-class Dequantize(Elementwise[ops.Dequantize]):
-    serves = ops.Dequantize
-
-    def formula(self, context: EmitContext, *operands: str) -> str:
-        return f"(float){minus(operands[0], self.op.quant.zero_point)} * {literal(self.op.quant.scale)}"
+        context.include(C / "float32.h")
+        return in_c(self.term, operands).value
 
 
 class Cast(Elementwise[ops.Cast]):
     serves = ops.Cast
 
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return formula_of(node) is None
+
     def formula(self, context: EmitContext, *operands: str) -> str:
         if self.y.dtype == BOOL:
             return f"{operands[0]} != 0"
-        return f"(int64_t){operands[0]}" if self.x.dtype == FLOAT32 != self.y.dtype else operands[0]
+        truncates = self.x.dtype == FLOAT32 != self.y.dtype
+        return "fabsf({0}) < 0x1p63f ? (int64_t){0} : 0".format(*operands) if truncates else operands[0]
 
 
 class Function(Elementwise[ops.Function]):
     serves = ops.Function
-    stack_bytes = 1024  # the C library reduces a large angle on the stack
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.inputs[-1].dtype != FLOAT32
 
     def formula(self, context: EmitContext, *operands: str) -> str:
-        function = self.op.function
-        if function == "remainder" and self.y.dtype.kind != "f":  # with the divisor's sign, and 0 for a divisor of 0
-            return "{1} ? ({0} % {1} + {1}) % {1} : 0".format(*operands)
-        assert function in FORMULAS or function in FLOAT_FUNCTIONS
-        return FORMULAS[function].format(*operands) if function in FORMULAS else f"{function}f({', '.join(operands)})"
+        if self.op.function == "remainder":
+            context.include(C / "remainder.h")
+        return FORMULAS[self.op.function].format(*operands, u="uint64_t" if self.y.dtype == INT64 else "uint32_t")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.backends.c_text import c_type, define, indent, literal, loop_nest, plus, rescale_function, type_suffix
+from toolgen.backends.c_text import c_type, define, indent, loop_nest, plus, rescale_function, type_suffix
 from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
 from toolgen.backends.portable.sources import C
 from toolgen.backends.shapes import ConvLayer, is_classic, window_fields, window_reads
@@ -65,23 +65,6 @@ class WideConv(Conv):
         context.include(C / "wide_conv.h", suffix=suffix, input=c_type(self.x.dtype), output=c_type(self.y.dtype))
         structure = define("struct wide_conv", "layer", **self.fields(context, INT64), rounds_once=rounds_once)
         return f"{structure}wide_conv_{suffix}(&layer, input0, output, {'row' if context.by_rows else 0});"
-
-
-class FloatConv(Kernel[ops.FloatConv]):
-    serves = ops.FloatConv
-    name = "portable_conv_f32"
-
-    def footprint(self) -> Footprint:
-        return Footprint(rows=RowAccess(window_reads(self.op.window, self.x.shape, self.y.shape)), whole=False)
-
-    def emit(self, context: EmitContext) -> str:
-        op = self.op
-        context.include(C / "float_conv.h")
-        window = define(
-            "struct window", "window", **window_fields(op.window, self.x.shape, self.y.shape, context.kept_rows(0))
-        )
-        constants = f"{context.constant('weights', op.weights)}, {context.constant('bias', op.bias)}"
-        return f"{window}conv_f32(&window, {constants}, {len(op.weights)}, {op.weights.shape[3]}, input0, output, row);"
 
 
 class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
@@ -174,15 +157,6 @@ class MatMul(Kernel[ops.MatMul]):
         return structure + self.for_each_matrix(context, f"{function}(&layer, left, right, result);")
 
 
-class FloatMatMul(Kernel[ops.FloatMatMul]):
-    serves = ops.FloatMatMul
-    name = "portable_matmul_f32"
-
-    def emit(self, context: EmitContext) -> str:
-        context.include(C / "float_rows.h")
-        return f"matmul_f32(input0, input1, output, {', '.join(map(str, (*self.y.shape, self.x.shape[2])))});"
-
-
 class RowWise(Kernel[AnOp]):
     """Works along the last axis, and reads an element before it writes in its place."""
 
@@ -218,25 +192,3 @@ class Norm(RowWise[ops.Norm]):
             zero_point=op.input.zero_point,
         )  # fmt: skip
         return f"{structure}norm_s8(&layer, input0, output, {self.extent});"
-
-
-class FloatSoftmax(RowWise[ops.FloatSoftmax]):
-    serves = ops.FloatSoftmax
-    name = "portable_softmax_f32"
-
-    def emit(self, context: EmitContext) -> str:
-        context.include(C / "float_rows.h")
-        return f"softmax_f32(input0, output, {self.extent});"
-
-
-class FloatNorm(RowWise[ops.FloatNorm]):
-    serves = ops.FloatNorm
-    name = "portable_norm_f32"
-
-    def emit(self, context: EmitContext) -> str:
-        op = self.op
-        context.include(C / "float_rows.h")
-        parameters = (
-            f"{context.constant('gamma', op.gamma)}, {context.constant('beta', op.beta)}, {literal(float(op.epsilon))}"
-        )
-        return f"norm_f32({parameters}, {int(op.centred)}, input0, output, {self.extent});"

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from abc import abstractmethod
 
-from toolgen.backends.c_text import c_type, indent, loop_nest, plus
+from toolgen.backends.c_text import c_type, indent, literal, loop_nest, plus
 from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
+from toolgen.backends.portable.sources import C
 from toolgen.backends.shapes import split_at
 from toolgen.ir import Node, ops
+from toolgen.ir.tensor import FLOAT32
 
 EXTREMES = {"amax": ">", "argmax": ">", "amin": "<", "argmin": "<"}  # how an element beats the best so far
 UPDATES = {"prod": "total *= {};", "any": "total = total || {};"}  # the others add
+FLOAT_UPDATES = {
+    "prod": "total = multiply(total, {});", "cumsum": "total = add(total, {});",
+    "any": "total = total || !equal({}, 0.0f);",
+}  # fmt: skip
 
 
 class AlongAxis(Kernel[AnOp]):
@@ -41,6 +47,8 @@ class AlongAxis(Kernel[AnOp]):
 
     def emit(self, context: EmitContext) -> str:
         outer, length, inner = split_at(self.x.shape, self.axis)
+        if self.x.dtype == FLOAT32:
+            context.include(C / "float_total.h")
 
         def body(to: str, at: str) -> str:
             return (
@@ -61,8 +69,9 @@ class Extreme(AlongAxis[ops.Reduce]):
         return node.op.name in EXTREMES
 
     def one_line(self) -> str:
-        best = self.at("line", "best")
-        search = self.each_position(f"best = {self.at('line', 'n')} {EXTREMES[self.op.function]} {best} ? n : best;", 1)
+        x, best, order = self.at("line", "n"), self.at("line", "best"), EXTREMES[self.op.function]
+        beats = f"beats({x}, {best}, {int(order == '>')})" if self.x.dtype == FLOAT32 else f"{x} {order} {best}"
+        search = self.each_position(f"best = {beats} ? n : best;", 1)
         return f"int best = 0;\n{search}\n*result = {'best' if self.op.function.startswith('arg') else best};"
 
 
@@ -76,11 +85,14 @@ class Total(AlongAxis[ops.Reduce]):
         return node.op.name not in EXTREMES
 
     def one_line(self) -> str:
-        function = self.op.function
-        start = f"{c_type(self.x.dtype)} total = {int(function == 'prod')};"
-        update = UPDATES.get(function, "total += {};").format(self.at("line", "n"))
+        function, is_float = self.op.function, self.x.dtype == FLOAT32
+        if is_float and function in ("sum", "mean"):
+            total = f"total_f32(line, {self.length}, {split_at(self.x.shape, self.axis)[2]})"
+            return f"*result = {f'divide({total}, {literal(float(self.length))})' if function == 'mean' else total};"
+        kind = "int" if function == "any" else "float" if is_float else "uint64_t"  # unsigned, so that it may wrap
+        start = f"{kind} total = {int(function == 'prod')};"
+        update = (FLOAT_UPDATES if is_float else UPDATES).get(function, "total += {};").format(self.at("line", "n"))
         if function == "cumsum":
             running = f"{update}\n{self.at('result', 'n')} = total;"
             return f"{start}\n{self.each_position(running)}"
-        total = f"total / {self.length}" if function == "mean" else "total"
-        return f"{start}\n{self.each_position(update)}\n*result = {total};"
+        return f"{start}\n{self.each_position(update)}\n*result = total;"

@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from toolgen.ir.float32 import sums
+from toolgen.ir.float32.arithmetic import divide, flush
+from toolgen.ir.float32.formula import evaluate, variable
+from toolgen.ir.float32.functions import FORMULAS
 from toolgen.ir.ops.base import Op, broadcast, require_type
 from toolgen.ir.tensor import BOOL, FLOAT32, INT64, Array, Tensor, TensorType, require
 
@@ -54,11 +58,15 @@ class Function(Op):
         require(self.function in FUNCTIONS and len(operands) == arity(self.function), "the operands do not fit")
         dtype = FLOAT32 if self.function in FLOAT_FUNCTIONS else operands[-1].dtype
         require_type(*operands[self.function == "where" :], dtype=dtype)
+        require(self.function != "where" or operands[0].dtype.itemsize == 1, "the condition is not a truth value")
         require(dtype != BOOL or self.function in ("where", *PREDICATES), "there is no arithmetic on bool")
         return TensorType(broadcast(*operands), BOOL if self.function in PREDICATES else dtype)
 
     def compute(self, *operands: Array) -> Array:
-        return self.by_numpy(*operands)
+        if operands[-1].dtype != FLOAT32:
+            return self.by_numpy(*operands)
+        formula = FORMULAS[self.function](*(variable(index, x.dtype) for index, x in enumerate(operands)))
+        return evaluate(formula, operands).astype(BOOL if self.function in PREDICATES else FLOAT32, copy=False)
 
     def by_numpy(self, *operands: Array) -> Array:
         """With NumPy's own exp, log and so on, which define the tables that stored files hold as formulas."""
@@ -68,6 +76,8 @@ class Function(Op):
 
 @dataclass(frozen=True, eq=False)
 class Cast(Op):
+    """A float that becomes an integer loses its fraction, and wraps. NaN, and what is beyond int64, give 0."""
+
     dtype: np.dtype[Any]
 
     def result(self, x: Tensor) -> TensorType:
@@ -75,7 +85,10 @@ class Cast(Op):
 
     def compute(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
-            return x.astype(self.dtype)
+            if x.dtype != FLOAT32 or self.dtype == FLOAT32:
+                return x.astype(self.dtype)
+            whole = flush(x) if self.dtype == BOOL else np.where(np.abs(x) < 2.0**63, x, 0).astype(INT64)
+            return whole.astype(self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +112,20 @@ class Reduce(Op):
 
     def compute(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
+            if x.dtype == FLOAT32:
+                return self._of_floats(x)
             if self.function == "cumsum":
                 return np.cumsum(x, self.axis)
             return np.asarray(getattr(np, self.function)(x, self.axis, keepdims=True))
+
+    def _of_floats(self, x: Array) -> Array:
+        function, axis = self.function, self.axis
+        if function in ("sum", "mean"):
+            total = sums.total(x, axis)
+            return divide(total, np.float32(x.shape[axis])) if function == "mean" else total
+        if function in ("cumsum", "prod"):
+            partial = sums.running(np.add if function == "cumsum" else np.multiply, np.moveaxis(x, axis, 0))
+            return np.moveaxis(partial if function == "cumsum" else partial[-1:], 0, axis)
+        if function in ("amax", "amin"):  # the first NaN, or else the first of the extremes
+            return np.take_along_axis(x, getattr(np, f"arg{function[1:]}")(flush(x), axis, keepdims=True), axis)
+        return np.asarray(getattr(np, function)(flush(x), axis, keepdims=True))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from toolgen.ir.fixed_point import HIGHEST, LOWEST, wide
+from toolgen.ir.float32.arithmetic import add, divide, flush, fused
 from toolgen.ir.ops.base import Op
 from toolgen.ir.tensor import FLOAT32, QUANTISED, Array, Tensor, TensorType, limits_of, require
 from toolgen.ir.window import Pair, Window
@@ -45,21 +46,22 @@ class Pool(Op):
 
 class MaxPool(Pool):
     def compute(self, x: Array) -> Array:
-        lowest = -np.inf if x.dtype == FLOAT32 else limits_of(x.dtype)[0]
-        largest = reduce(np.maximum, (under for *_, under in self.window.taps(x, lowest)))
-        return np.asarray(largest if x.dtype == FLOAT32 else np.clip(largest, *self.bounds(x.dtype)))
+        if x.dtype == FLOAT32:  # the first NaN, or else the first of the largest
+            taps = np.stack([under for *_, under in self.window.taps(x, -np.inf)])
+            return np.asarray(np.take_along_axis(taps, flush(taps).argmax(0, keepdims=True), 0)[0])
+        largest = reduce(np.maximum, (under for *_, under in self.window.taps(x, limits_of(x.dtype)[0])))
+        return np.asarray(np.clip(largest, *self.bounds(x.dtype)))
 
 
 class AvgPool(Pool):
     """Ties round away from the stored 0, as in CMSIS-NN."""
 
+    @np.errstate(all="ignore")
     def compute(self, x: Array) -> Array:
-        total, count = (
-            reduce(np.add, (under for *_, under in self.window.taps(values)))
-            for values in (x.astype(np.float64), np.ones((1, *x.shape[1:3], 1)))
-        )
-        if x.dtype == FLOAT32:
-            return np.asarray(total / count, FLOAT32)
+        count = reduce(np.add, (under for *_, under in self.window.taps(np.ones((1, *x.shape[1:3], 1)))))
+        if x.dtype == FLOAT32:  # adding -0 changes no sum
+            return divide(reduce(add, (under for *_, under in self.window.taps(flush(x), -0.0)), np.zeros(1)), count)
+        total = reduce(np.add, (under for *_, under in self.window.taps(x.astype(np.float64))))
         average = np.sign(total) * ((np.abs(total) + count // 2) // count)
         return np.asarray(np.clip(average, *self.bounds(x.dtype)), x.dtype)
 
@@ -91,9 +93,23 @@ class Bilinear(Op):
         return TensorType((x.shape[0], *self.size, x.shape[3]), x.dtype, x.quant)
 
     def compute(self, x: Array) -> Array:
+        if x.dtype == FLOAT32:
+            return self._of_floats(flush(x))
         blended = x.astype(np.float64)
         for axis in (1, 2):
             first, second, share = self.blends(axis - 1, x.shape[axis]).T
             share = share.reshape(-1, *[1] * (3 - axis)) / (1 << BLEND_BITS)
             blended = blended.take(first, axis) * (1 - share) + blended.take(second, axis) * share
-        return np.asarray(blended if x.dtype == FLOAT32 else np.floor(blended + 0.5), x.dtype)
+        return np.asarray(np.floor(blended + 0.5), x.dtype)
+
+    @np.errstate(all="ignore")
+    def _of_floats(self, x: Array) -> Array:
+        """Fused sums over the four corners, a row at a time."""
+        (*rows, down), (*columns, across) = (self.blends(axis, x.shape[1 + axis]).T for axis in (0, 1))
+        one, total = 1 << BLEND_BITS, np.zeros(1, FLOAT32)
+        for row, row_share in zip(rows, (one - down, down), strict=True):
+            for column, column_share in zip(columns, (one - across, across), strict=True):
+                total = fused(
+                    x.take(row, 1).take(column, 2), np.outer(row_share, column_share)[..., None] / one**2, total
+                )
+        return total

@@ -1,3 +1,5 @@
+#include "float32.h"
+
 enum { BLEND_BITS = 11, BLEND_ONE = 1 << BLEND_BITS };
 
 struct bilinear {
@@ -43,9 +45,9 @@ KERNEL static void bilinear_f32(const struct bilinear *layer, const float *input
         for (int channel = 0; channel < layer->channels; channel++) {
             float sum = 0.0f;
             for (int corner = 0; corner < 4; corner++) {
-                sum += input[at[corner] + channel] * (float)weights[corner];
+                sum = fused(input[at[corner] + channel], (float)weights[corner] / (BLEND_ONE * BLEND_ONE), sum);
             }
-            *output++ = sum / (BLEND_ONE * BLEND_ONE);
+            *output++ = sum;
         }
     }
 }

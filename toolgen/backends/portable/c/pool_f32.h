@@ -1,3 +1,4 @@
+#include "float32.h"
 #include "window.h"
 
 KERNEL static void pool_f32(const struct window *window, int average, const float *input, float *output, int row)
@@ -11,11 +12,11 @@ KERNEL static void pool_f32(const struct window *window, int average, const floa
                 const int pixel = window_column(window, column, tap % window->kernel.width);
                 if (line >= 0 && pixel >= 0) {
                     const float x = input[line + pixel + channel];
-                    result = average ? result + x : fmaxf(result, x);
+                    result = average ? add(result, x) : beats(x, result, 1) ? x : result;
                     count++;
                 }
             }
-            *output++ = average ? result / (float)count : result;
+            *output++ = average ? divide(result, (float)count) : result;
         }
     }
 }
