@@ -22,7 +22,8 @@ def rules():
     yield from ("| Family | ATen operators |", "|---|---|")
     for family in sorted(families):
         names = sorted(name for name in families[family] if not name.startswith("_"))
-        yield f"| {family} | {', '.join(name if name == ANY_POINTWISE else f'`{name}`' for name in names)} |"
+        if names:
+            yield f"| {family} | {', '.join(name if name == ANY_POINTWISE else f'`{name}`' for name in names)} |"
 
 
 def kernels():

@@ -84,6 +84,13 @@ def test_counting_in_float_is_exact():
     assert not differing(functions, draw(ids(48 * 48, 300), count=40))[1]
 
 
+def test_a_function_of_one_byte_needs_no_float_but_one_of_two_does():
+    functions = {"one": lambda a, b: (a / 3).floor().long(), "two": lambda a, b: (a.float() - b).abs() > 20}
+    exported, wrong = differing(functions, draw(*[ids(256, 300, dtype=torch.uint8)] * 2, count=4))
+    assert not wrong
+    assert {"sub", "abs"} <= exported.float_layers and not {"div", "floor"} & exported.float_layers
+
+
 def test_the_positions_of_peaks_are_exact():
     def distinct():  # also in 8 bits
         return torch.randperm(120).view(1, 2, 6, 10) * 2.125

@@ -32,15 +32,32 @@ def counting(calls: Sequence[fx.Node], inputs: Iterable[fx.Node], states: Mappin
     counters = {state for state in states if state not in driven or _accumulates(state, states[state], exact)}
     ticking = _downstream(counters, calls, {}, lambda node: node in exact and _keeps_time(node))
     clocks = ticking & counts
-    wanted = [*clocks, *(node for node in calls if _decides(node, clocks) and _operands_are(counts, variable, node))]
-    kept: set[fx.Node] = set()
-    while wanted:
-        if (node := wanted.pop()) not in kept:
-            kept.add(node)
-            sources = [states[node]] if node in states else node.all_input_nodes
-            wanted += [x for x in sources if x in counts and (x in states or _keeps_time(x))]
+    kept = _upstream(clocks, counts, states)
+    for node in calls:
+        if _decides(node, clocks) and _operands_are(counts, variable, node):
+            steps = _upstream([node], counts, states)
+            kept |= set() if _is_one_table(steps, variable) else steps
     totals = {node for state, update in states.items() for node in _running_total(state, update)}
     return kept | totals | {node for node in calls if operator_name(node) == "div" and node.args[1] in ticking}
+
+
+def _upstream(nodes: Iterable[fx.Node], counts: set[fx.Node], states: Mapping[fx.Node, fx.Node]) -> set[fx.Node]:
+    """These nodes, and the counts that they are computed from."""
+    found, waiting = set(), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            sources = [states[node]] if node in states else node.all_input_nodes
+            waiting += [x for x in sources if x in counts and (x in states or _keeps_time(x))]
+    return found
+
+
+def _is_one_table(steps: set[fx.Node], variable: set[fx.Node]) -> bool:
+    """A function of one byte becomes a table, which is exact as it is."""
+    sources = {x for node in steps for x in node.all_input_nodes} - steps
+    kinds = [getattr(_value(x), "dtype", None) for x in sources if x in variable or _size(x) > 1]
+    is_pointwise = all(_is_pointwise(node) or operator_name(node) in (*CASTS, *ROUNDINGS) for node in steps)
+    return is_pointwise and kinds in ([torch.int8], [torch.uint8])
 
 
 def _running_total(state: fx.Node, node: fx.Node) -> list[fx.Node]:
@@ -83,14 +100,19 @@ def _is_float(node: fx.Node) -> bool:
     return isinstance(value, torch.SymFloat) or (isinstance(value, Tensor) and value.is_floating_point())
 
 
+def _size(node: fx.Node) -> int:
+    value = _value(node)
+    return value.numel() if isinstance(value, Tensor) and isinstance(value.numel(), int) else 1
+
+
+def _is_pointwise(node: fx.Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ()) or node.target is operator.truediv
+
+
 def _keeps_counts(node: fx.Node) -> bool:
-    """Whether it is simple arithmetic or movement. A table of 256 entries already serves bytes exactly."""
-    if node.op == "placeholder":
-        return False
-    if any(getattr(_value(x), "dtype", None) in (torch.int8, torch.uint8) for x in node.all_input_nodes):
-        return False
-    is_simple = torch.Tag.pointwise in getattr(node.target, "tags", ()) or getattr(node.target, "is_view", False)
-    return is_simple or node.target is operator.truediv or operator_name(node) in (*CASTS, *ROUNDINGS, *SUMS)
+    """Whether it is simple arithmetic or movement."""
+    is_simple = _is_pointwise(node) or getattr(node.target, "is_view", False)
+    return node.op != "placeholder" and (is_simple or operator_name(node) in (*CASTS, *ROUNDINGS, *SUMS))
 
 
 def _keeps_time(node: fx.Node) -> bool:
