@@ -15,7 +15,7 @@ from toolgen.ir.ops.plain import FLOAT_FUNCTIONS, FUNCTIONS, PREDICATES
 from toolgen.quantize.layers.pointwise import Activation, Affine, Cast, Clamp, Function
 
 aten = torch.ops.aten
-VERY_LOW = -1e9  # stands for minus infinity, which no scale holds
+VERY_LOW = -1e9  # stands for lower finite values: float32's lowest would overflow a range
 MAX_AFFINE_CHANNELS = 2048  # beyond this, a byte for each constant is worth more than its precision
 
 
@@ -178,5 +178,5 @@ def function(name: str, *operands: Any) -> Tensor:
         dtype = torch.float32
     tensors = [value.to(dtype) if isinstance(value, Tensor) else torch.tensor(value).to(dtype) for value in values]
     if name == "where" and dtype == torch.float32:
-        tensors = [x if varies(x) else x.clamp(min=VERY_LOW) for x in tensors]
+        tensors = [x if varies(x) else x.clamp(min=VERY_LOW).where(x.isfinite(), x) for x in tensors]
     return emit(Function(name), *conditions, *tensors)
