@@ -301,8 +301,8 @@ def prelu(m, name):
     return m.op(name, [x, m.constant(m.values(shape, "int8"), *m.scaled(0.2, "int8")[1:])], m.y(x.shape))
 
 
-@case("RELU", "RELU6", "LEAKY_RELU", "ABS", types=BOTH)
-@case("HARD_SWISH", "ELU", "RSQRT")
+@case("RELU", "RELU6", "LEAKY_RELU", "ABS", "RSQRT", types=BOTH)
+@case("HARD_SWISH", "ELU")
 def activation(m, name):
     size = m.pick(0.3, 1, 3)
     x = m.x((3, 67), size)
@@ -332,13 +332,13 @@ def dequantize(m, name):
     return m.op(name, [x := m.x()], m.tensor(x.shape))
 
 
-@case("EXP", "LOG", "SQRT", "SIN", "COS", "NEG", "SQUARE", "FLOOR", "CEIL", "ROUND")
+@case("EXP", "LOG", "SQRT", "SIN", "COS", "NEG", "SQUARE", "FLOOR", "CEIL", "ROUND", "ELU, in float")
 def through_float(m, name):
     """As the converter writes what has no int8 form."""
     x = m.x((3, 67))
     if name in ("LOG", "SQRT"):
         m.lowest[x] = x.zero_point + 1, None
-    real = m.op(name, [m.op("DEQUANTIZE", [x], m.tensor(x.shape))], m.tensor(x.shape))
+    real = m.op(name.split(",")[0], [m.op("DEQUANTIZE", [x], m.tensor(x.shape))], m.tensor(x.shape))
     return m.op("QUANTIZE", [real], m.y(x.shape, 2))
 
 
@@ -395,10 +395,11 @@ def cumsum(m, name):
 
 
 @case("SOFTMAX", types=BOTH)
+@case("SOFTMAX, to int16")
 def softmax(m, name):
-    x = m.x(size=m.pick(0.3, 1, 5))
-    forms = [("int8", 1 / 256, -128), ("int16", 1 / 65536, -32768)] if m.type == "int8" else [("int16", 1 / 32768)]
-    return m.op(name, [x], m.tensor(x.shape, *m.pick(*forms)), beta=m.pick(1.0, 1.0, 0.6))
+    x, forms = m.x(size=m.pick(0.3, 1, 5)), {"int8": ("int8", 1 / 256, -128), "int16": ("int16", 1 / 32768)}
+    form = forms[m.type] if name == "SOFTMAX" else ("int16", 1 / 65536, -32768)
+    return m.op("SOFTMAX", [x], m.tensor(x.shape, *form), beta=m.pick(1.0, 1.0, 0.6))
 
 
 @case("LOG_SOFTMAX", "L2_NORMALIZATION")

@@ -1,9 +1,12 @@
 """Whole files: trained ones, their edges, and what is refused."""
 
 import importlib.util
+import math
+import re
 import subprocess
 import sys
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from tests.tflite.test_operators import assert_same, imported
 from toolgen import ir, pte
 from toolgen.importers.tflite import file as files
 from toolgen.importers.tflite import importer
+from toolgen.importers.tflite.call import RULES
 from toolgen.ir import ops
 from toolgen.support.errors import ToolgenError
 
@@ -85,6 +89,60 @@ def test_a_quotient_that_rounds_to_zero_is_zero():
     assert run(data, [[np.array([0, 1, -1]), np.array([100, 120, 90])]])[0][0].tolist() == [7, 7, 7]
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "function"),
+    [
+        ("EXP", {}, math.exp),
+        ("LOG", {}, lambda x: math.log(x) if x > 0 else -math.inf),
+        ("SQRT", {}, lambda x: math.sqrt(x) if x >= 0 else -math.inf),
+        ("GELU", {"approximate": False}, lambda x: x * NormalDist().cdf(x)),
+        ("GELU", {"approximate": True}, lambda x: x * NormalDist().cdf(x)),
+        ("RELU_N1_TO_1", {}, lambda x: min(max(x, -1), 1)),
+        ("RELU_0_TO_1", {}, lambda x: min(max(x, 0), 1)),
+    ],
+)
+def test_functions_that_tflm_lacks_are_within_a_rounding_of_their_formulas(name, options, function):
+    file = File()
+    y = file.op(name, [file.input((256,), "int8", 0.02, 9)], file.tensor((256,), "int8", 0.03, -20), **options)
+    exact = np.clip([function((step - 9) * 0.02) / 0.03 - 20 for step in range(-128, 128)], -128, 127)
+    assert np.abs(run(file.finish(y), [[RAMP]])[0][0] - exact).max() < 0.7
+
+
+def test_tiles_products_and_float_operators_that_have_no_random_case():
+    file, values = File(), np.array([[[[0.5, -2], [0, 3]]]], np.float32)
+    x, counts = file.input(values.shape), file.constant([2, 1, 2, 3])
+    window = {"padding": 1, "stride_h": 1, "stride_w": 1, "filter_height": 1, "filter_width": 2}
+    positive = file.op("GREATER", [x, file.constant(np.float32(1))], file.tensor(x.shape, "bool"))
+    checks = [
+        ("TILE", [x, counts], {}, np.tile(values, (2, 1, 2, 3))),
+        ("REDUCE_PROD", [counts, file.constant([0])], {}, np.int32(12)),
+        ("REDUCE_ANY", [positive, file.constant([2])], {}, np.array([[[False, True]]])),
+        ("POW", [x, file.constant(np.float32(2))], {}, values**2),
+        ("ATAN2", [x, x], {}, np.arctan2(values, values)),
+        ("SIGN", [x], {}, np.sign(values)),
+        ("FLOOR_DIV", [x, file.constant(np.float32(2))], {}, values // 2),
+        ("FLOOR_MOD", [x, file.constant(np.float32(2))], {}, values % 2),
+        ("CUMSUM", [x, file.constant(2)], {"exclusive": True}, values.cumsum(2) - values),
+        ("L2_POOL_2D", [x], window, np.sqrt((values**2).mean(2, keepdims=True))),
+        ("BROADCAST_ARGS", [counts, file.constant([5, 1, 1])], {}, np.array([2, 5, 2, 3], np.int32)),
+    ]
+    outputs = [file.op(name, xs, file.tensor(y.shape, y.dtype.name), **options) for name, xs, options, y in checks]
+    for (name, *_, expected), result in zip(checks, run(file.finish(*outputs), [[values]])[0], strict=True):
+        np.testing.assert_allclose(result, expected, 1e-6, err_msg=name, strict=True)
+
+
+def test_the_manual_lists_every_operator():
+    section = (ROOT / "docs/tflite.md").read_text().split("## Operators")[1].split("\n## ")[0]
+    assert set(re.findall(r"`([A-Z]\w+)`", section)) == {*RULES, "CALL_ONCE"}
+
+
+def test_a_constant_of_zeros_may_have_the_scale_zero():
+    file = File()
+    operands = [file.constant(np.zeros(1, np.int8), 0.0), file.input((255,), "int8", 0.1)]
+    data = file.finish(file.op("SUB", operands, file.tensor((255,), "int8", 0.1)))
+    assert run(data, [[RAMP[1:]]])[0][0].tolist() == (-RAMP[1:]).tolist()
+
+
 def test_edges_keep_their_type_and_order_and_no_layer_is_float():
     file = File()
     real, stored = file.input((2, 3)), file.input((2, 3), "int8", 0.1, -4)
@@ -107,15 +165,15 @@ def test_one_message_lists_every_refusal_and_none_that_only_follows():
     def y(name, type="int8"):
         return file.tensor((4,), type, 0.1, name=name)
 
-    first = file.op("GELU", [x], y("mlp/gelu;fused/too"))
-    file.op("GELU", [first], y("head/gelu"))
+    first = file.op("UNIQUE", [x], y("mlp/unique;fused/too"))
+    file.op("UNIQUE", [first], y("head/unique"))
     file.op("SignalWindow", [x], y("window"), custom=b"")
     file.op("WHILE", [x], y("loop"))
     file.op("ADD", [old := file.input((4,), "uint8", 0.1), old], y("old", "uint8"))
     file.op("TRANSPOSE", [x, file.op("WHERE", [x], file.tensor((1,), "int32", name="order"))], last := y("innocent"))
     lines = refusal(file.finish(last)).splitlines()
     assert [line.split(":")[0].strip() for line in lines[1:-1]] == [
-        "GELU at 'mlp/gelu', 'head/gelu'", "SignalWindow at 'window'", "WHILE at 'loop'", "ADD at 'old'",
+        "UNIQUE at 'mlp/unique', 'head/unique'", "SignalWindow at 'window'", "WHILE at 'loop'", "ADD at 'old'",
         "WHERE at 'order'",
     ]  # fmt: skip
     for line, cause in zip(lines[2:], ("custom operator", "control flow", "uint8"), strict=False):

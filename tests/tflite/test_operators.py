@@ -18,7 +18,7 @@ from toolgen.importers.tflite import file, importer
 ROUNDS = int(os.environ.get("TOOLGEN_GRAPHS", "1"))
 CALLS = 4
 # The operators that need kernels which no PyTorch model does. The others get to the target in a longer run.
-OWN_ARITHMETIC = "LSTM|SVDF|^QUANT|PRELU|LEAKY|DIV|SQUARED|TANH|LOGISTIC|SOFTMAX|L2|MEAN|BILINEAR|Detection"
+OWN_ARITHMETIC = "LSTM|SVDF|^QUANT|PRELU|RSQRT|LEAKY|DIV|SQUARED|TANH|LOGISTIC|SOFTMAX|L2|MEAN|BILINEAR|Detection"
 
 
 def imported(data):
@@ -43,6 +43,20 @@ def test_the_reference_equals_tflm(label):
         assert_same([reference.run(sample) for sample in samples], expected, [f"seed {seed}"] * len(outputs))
         lively += len({results[0].tobytes() for results in expected}) > 1
     assert lively > 3 * ROUNDS, "the outputs hardly depend on the inputs"
+
+
+def test_shapes_that_the_file_leaves_open_are_worked_out():
+    """The converter stores 1 for each axis that depends on a dynamic batch."""
+    for label in CASES:
+        if re.search("VARIABLE|Detection|SPACE_TO_BATCH", label):  # these state their shapes, or then pad otherwise
+            continue
+        maker = Maker(7)
+        outputs = maker.add_case(label)
+        expected = run_tflm(maker.finish(*outputs), samples := maker.samples(1))
+        for tensor in (maker.graph.tensors[index] for operator in maker.graph.operators for index in operator.outputs):
+            tensor.shape, tensor.shapeSignature = [1] * len(tensor.shape), [-1] * len(tensor.shape)
+        reference = ir.Reference(pte.parse(imported(maker.finish(*outputs))))
+        assert_same([reference.run(samples[0])], expected, [label] * len(outputs))
 
 
 @pytest.mark.parametrize(

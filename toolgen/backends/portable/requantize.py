@@ -54,6 +54,16 @@ class NewtonDiv(Elementwise[requantize.NewtonDiv]):
         return f"to_{requant.dtype}({steps}, {requant.zero_point}, {requant.low}, {requant.high})"
 
 
+class InverseRoot(Elementwise[requantize.InverseRoot]):
+    serves = requantize.InverseRoot
+
+    def formula(self, context: EmitContext, *operands: str) -> str:
+        requant, steps = self.op.requant, minus(operands[0], self.op.input_zero_point)
+        context.include(C / "newton.h")
+        root = f"scaled_inverse_root({steps}, {requantize.ROOT_BITS})"
+        return f"{steps} > 0 ? {requantise(root, requant)} : {requant.high}"
+
+
 class Squash(Elementwise[lstm.Squash]):
     serves = lstm.Squash
 

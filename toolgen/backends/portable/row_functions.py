@@ -11,7 +11,7 @@ from toolgen.ir import curves
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops import row_functions
 
-LOG_CONSTANTS = {"root_half": curves.ROOT_HALF, "centre": curves.LOG_CENTRE, "log_two": curves.LOG_TWO}
+LOG_CONSTANTS = {"centre": curves.LOG_CENTRE, "log_two": curves.LOG_TWO}
 LOG_CONSTANTS |= zip(("cubic", "quadratic", "constant", "linear"), curves.LOG_TERMS, strict=True)
 
 

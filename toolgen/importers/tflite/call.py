@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ RULES: dict[str, Rule] = {}
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
-    """A rule returns its operator's outputs, in any shape of the right size. It refuses by `require`."""
+    """A rule returns its operator's outputs. It refuses by `require`."""
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
@@ -52,6 +52,7 @@ class Translation:
     assigned: dict[object, Tensor] = field(default_factory=dict)  # the latest value of each variable
     initial: dict[object, Array] = field(default_factory=dict)
     states: dict[object, State] = field(default_factory=dict)
+    has_open_shapes: bool = False  # a dynamic axis turned out not to be 1
     warnings: list[str] = field(default_factory=list)
 
     def value(self, tensor: file.Tensor) -> Tensor:
@@ -145,3 +146,7 @@ class Call:
 def axis_of(axis: int, rank: int) -> int:
     require(-rank <= axis < rank, f"there is no axis {axis} at rank {rank}")
     return axis % rank
+
+
+def without(shape: Shape, axes: Container[int]) -> Shape:
+    return tuple(extent for axis, extent in enumerate(shape) if axis not in axes)

@@ -45,6 +45,8 @@ def to_graph(model: file.Model, name: str, warn: Callable[[str], None] = print) 
             raise ToolgenError(f"{name}: {error}") from None
     if importer.refusals:
         raise ToolgenError(_refusal_message(name, importer.refusals))
+    if translation.has_open_shapes:
+        warn(f"warning: {name} leaves inner shapes open, which TFLM does not resolve. toolgen does, as LiteRT would.")
     for text in translation.warnings:
         warn(f"warning: {name}: {text}")
     return translation.graph
@@ -136,13 +138,18 @@ def _translate(call: Call) -> None:
     stated = [tensor for tensor in operator.outputs if tensor.type != "resource"]
     require(len(outputs) == len(stated), f"it has {len(stated)} outputs, not {len(outputs)}")
     for tensor, y in zip(stated, outputs, strict=True):
-        unknown = operator.custom_options is not None and not tensor.shape  # to the converter
-        call.translation.values[tensor] = y if unknown else _as_stated(call, y, blank(tensor))
+        call.translation.values[tensor] = _as_stated(call, y, tensor)
 
 
-def _as_stated(call: Call, y: Tensor, stated: Tensor) -> Tensor:
-    """TFLM believes the file's shapes and scales, so they override a rule's."""
-    require((y.size, y.dtype) == (stated.size, stated.dtype), f"its output is {y}, but the file says {stated}")
+def _as_stated(call: Call, y: Tensor, tensor: file.Tensor) -> Tensor:
+    """TFLM believes the file's shapes and scales, so they override a rule's, but for what the converter left open."""
+    stated = blank(tensor)
+    if call.operator.custom_options is not None and not stated.shape:
+        stated.shape = y.shape
+    elif y.size != stated.size and len(y.shape) == len(stated.shape):
+        stated.shape = tuple((y if axis in tensor.dynamic_axes else stated).shape[axis] for axis in range(len(y.shape)))
+        call.translation.has_open_shapes = True
+    require((y.size, y.dtype) == (stated.size, stated.dtype), f"its output is {y}, but the file says {tensor}")
     producer = call.translation.producers.get(y)
     if producer and producer.origin is call.origin and (y.quant is None or y.quant.nominal):
         y.quant = stated.quant

@@ -11,7 +11,7 @@ from tflite import ActivationFunctionType as Activation
 
 from toolgen.ir import Array, Quant, Requant, Rounding, Tensor
 from toolgen.ir.fixed_point import rescale, wide
-from toolgen.ir.tensor import require
+from toolgen.ir.tensor import limits_of, require
 
 ACTIVATIONS = {
     Activation.NONE: (-math.inf, math.inf),
@@ -51,6 +51,8 @@ def round_away(values: ArrayLike) -> Array:
 
 
 def quant(x: Tensor) -> Quant:
+    if x.quant is None and x.data is not None and not x.data.any():
+        return Quant(1e-30, 0)  # the converter gives a constant of zeros the scale 0
     require(x.quant, f"the tensor {x} has no scale")
     assert x.quant
     limits = np.iinfo(x.dtype)
@@ -67,11 +69,16 @@ def real_limits(activation: int) -> tuple[float, float]:
     return ACTIVATIONS[activation]
 
 
-def limits(y: Tensor, activation: int = Activation.NONE) -> tuple[int, int]:
-    """The stored values that a fused activation lets through."""
-    steps = np.clip(np.array(real_limits(activation), np.float32) / np.float32(scale(y)), -1e9, 1e9)
-    low, high = np.clip(round_away(steps) + quant(y).zero_point, np.iinfo(y.dtype).min, np.iinfo(y.dtype).max)
+def stored(y: Tensor, bounds: tuple[float, float]) -> tuple[int, int]:
+    """Real bounds as stored values."""
+    steps = np.clip(np.array(bounds, np.float32) / np.float32(scale(y)), -1e10, 1e10)
+    low, high = np.clip(round_away(steps) + quant(y).zero_point, *limits_of(y.dtype))
     return int(low), int(high)
+
+
+def limits(y: Tensor, activation: int) -> tuple[int, int]:
+    """The stored values that a fused activation lets through."""
+    return stored(y, real_limits(activation))
 
 
 def requant(factors: list[Factor], y: Tensor, activation: int = Activation.NONE, long_sums: bool = False) -> Requant:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.ir.curves import leading_zeros, reciprocal
+from toolgen.ir.curves import inverse_root, leading_zeros, reciprocal
 from toolgen.ir.fixed_point import INT32_MAX, Requant, Rounding, high_product, rescale, shift_right, wide, wrap
 from toolgen.ir.ops.base import Op, broadcast, require_zero_point
 from toolgen.ir.tensor import (
@@ -25,6 +25,8 @@ from toolgen.ir.tensor import (
     limits_of,
     require,
 )  # fmt: skip
+
+ROOT_BITS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,3 +137,23 @@ class NewtonDiv(Op):
         count = np.clip(31 - zeros + headroom - shift, 0, 32)
         steps = np.where(count > 31, 0, shift_right(high_product(quotient, multiplier), count))
         return np.asarray(np.clip(steps + requant.zero_point, requant.low, requant.high), requant.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class InverseRoot(Op):
+    """2^ROOT_BITS / sqrt(x), requantised. An input that is not positive gives the largest value."""
+
+    takes = QUANTISED
+
+    input_zero_point: int
+    requant: Requant
+
+    def result(self, x: Tensor) -> TensorType:
+        require_zero_point(self.input_zero_point, dtype=x.dtype)
+        require(self.requant.multipliers.size == 1, "it has one factor")
+        return self.requant.result(x.shape)
+
+    def compute(self, x: Array) -> Array:
+        steps = wide(x) - self.input_zero_point
+        multiplier, shift = inverse_root(np.maximum(steps, 1))
+        return np.where(steps > 0, self.requant.apply(rescale(1, multiplier, shift + ROOT_BITS)), self.requant.high)

@@ -1,6 +1,8 @@
 #include "fixed_point.h"
 #include "leading_zeros.h"
 
+enum { ROOT_HALF = 1518500250 }; /* sqrt(1/2) in Q0.31 */
+
 /* 1 / (1 + x), from Q0.31 to Q0.31, by three Newton steps. */
 static inline int32_t newton_reciprocal(int32_t x)
 {
@@ -33,4 +35,30 @@ static inline int32_t newton_divide(int32_t dividend, int32_t divisor, int32_t m
     const int32_t quotient = high_product((int32_t)((uint32_t)above << headroom), normalised_reciprocal(below, zeros));
     const int count = 31 - zeros + headroom - shift;
     return count > 31 ? 0 : shift_right(high_product(quotient, multiplier), count < 0 ? 0 : count);
+}
+
+/* 1 / sqrt(x) for x below 2^31, as a multiplier and a shift, by five Newton steps in Q3.28. */
+static inline int32_t inverse_root(int32_t x, int *shift)
+{
+    if (x <= 1) {
+        *shift = 0;
+        return INT32_MAX;
+    }
+    const int pairs = (leading_zeros((uint32_t)x) - 3) >> 1; /* of bits, that bring x to between 2^27 and 2^29 */
+    const int32_t half = shift_right((pairs < 0 ? x >> 2 : x << 2 * pairs) >> 1, 1);
+    int32_t root = 1 << 28;
+    for (int step = 0; step < 5; step++) {
+        const int32_t cube = saturating_left(high_product(high_product(root, root), root), 6);
+        root = saturating_left(high_product(3 << 27, root) - high_product(half, cube), 3);
+    }
+    *shift = pairs < 11 ? pairs - 11 : 0;
+    return high_product(root, ROOT_HALF) << (pairs > 11 ? pairs - 11 : 0);
+}
+
+/* 2^bits / sqrt(x) */
+static inline int32_t scaled_inverse_root(int32_t x, int bits)
+{
+    int shift;
+    const int32_t multiplier = inverse_root(x, &shift);
+    return rescale(1, multiplier, shift + bits);
 }

@@ -38,9 +38,9 @@ struct log_softmax {
 /* From Q12.19, at least 1, to Q5.26. Powers of sqrt(2) are split off; the rest goes through a rational function. */
 INLINE int32_t logarithm(int32_t x)
 {
-    const int32_t root_half = $root_half, centre = $centre;
-    const int whole = leading_zeros((uint32_t)x) - 1, halved = leading_zeros((uint32_t)high_product(x, root_half)) - 1;
-    const int32_t odd = saturating_left(high_product(x << whole, root_half), 1), even = saturating_left(x, halved);
+    const int32_t centre = $centre;
+    const int whole = leading_zeros((uint32_t)x) - 1, halved = leading_zeros((uint32_t)high_product(x, ROOT_HALF)) - 1;
+    const int32_t odd = saturating_left(high_product(x << whole, ROOT_HALF), 1), even = saturating_left(x, halved);
     const int32_t rest = odd < even ? odd : even, power = (whole < halved ? 45 - 4 * whole : 47 - 4 * halved) << 23;
     const int32_t mean = (int32_t)(((uint32_t)rest + (uint32_t)centre + 1) >> 1), gap = 2 * (rest - centre);
     const int32_t square = high_product(gap, gap);
@@ -81,24 +81,6 @@ KERNEL static void softmax_s16(const int16_t *exponential, const int16_t *recipr
     for (int i = 0; i < length; i++) {
         y[i] = to_int16(shift_right(y[i] * scale, 31 - zeros), 0, 0, INT16_MAX);
     }
-}
-
-/* 1 / sqrt(x) for x below 2^31, as a multiplier and a shift, by five Newton steps in Q3.28. */
-INLINE int32_t inverse_root(int32_t x, int *shift)
-{
-    if (x <= 1) {
-        *shift = 0;
-        return INT32_MAX;
-    }
-    const int pairs = (leading_zeros((uint32_t)x) - 3) >> 1; /* of bits, that bring x to between 2^27 and 2^29 */
-    const int32_t half = shift_right((pairs < 0 ? x >> 2 : x << 2 * pairs) >> 1, 1);
-    int32_t root = 1 << 28;
-    for (int step = 0; step < 5; step++) {
-        const int32_t cube = saturating_left(high_product(high_product(root, root), root), 6);
-        root = saturating_left(high_product(3 << 27, root) - high_product(half, cube), 3);
-    }
-    *shift = pairs < 11 ? pairs - 11 : 0;
-    return high_product(root, $root_half) << (pairs > 11 ? pairs - 11 : 0);
 }
 
 KERNEL static void l2_norm_s8(int zero_point, const int8_t *x, int8_t *y, int length)

@@ -6,18 +6,19 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from tflite import ActivationFunctionType as Activation
 
 from toolgen.importers.tflite.call import Call, rule
-from toolgen.importers.tflite.rules.plain import clamp
-from toolgen.importers.tflite.scaling import Factor, limits, quant, real_limits, requant, round_away, scale
+from toolgen.importers.tflite.rules.plain import clamp, scalar
+from toolgen.importers.tflite.scaling import Factor, quant, requant, round_away, scale, stored
 from toolgen.ir import Array, Tensor, curves, ops
-from toolgen.ir.fixed_point import HIGHEST, LOWEST, rescale, shift_right
+from toolgen.ir.fixed_point import HIGHEST, LOWEST, shift_right
 from toolgen.ir.ops.lstm import Squash
-from toolgen.ir.ops.requantize import Prelu, Requantize
+from toolgen.ir.ops.plain import FUNCTIONS
+from toolgen.ir.ops.requantize import ROOT_BITS, InverseRoot, Prelu, Requantize
 from toolgen.ir.tensor import FLOAT32, INT8, INT16, QUANTISED, require
 
 EVERY_INT8 = np.arange(-128, 128)
+RELUS = {"RELU": (0, math.inf), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}  # TFLM has only the first
 
 
 def _table(call: Call, x: Tensor, function: Callable[[Array], Array]) -> Tensor:
@@ -34,25 +35,24 @@ def _apply(call: Call, op: ops.Op, x: Tensor, *constants: Tensor) -> Tensor:
     return call.add(op, x, *constants)
 
 
-def rescaled(call: Call, x: Tensor, factor: Factor, activation: int = Activation.NONE) -> Tensor:
+def rescaled(call: Call, x: Tensor, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Tensor:
+    """To the output's scale and type, and within these real bounds."""
     y = call.output
-    return _apply(
-        call, Requantize(quant(x).zero_point, *factor, quant(y).zero_point, y.dtype, *limits(y, activation)), x
-    )
+    factor = Factor.of(scale(x) / scale(y))
+    return _apply(call, Requantize(quant(x).zero_point, *factor, quant(y).zero_point, y.dtype, *stored(y, bounds)), x)
 
 
-@rule("RELU")
+@rule(*RELUS)
 def relu(call: Call) -> Tensor:
-    if (x := call.input(0, *QUANTISED, FLOAT32)).dtype == FLOAT32:
-        return clamp(call, x, 0, math.inf)
-    return rescaled(call, x, Factor.of(scale(x) / scale(call.output)), Activation.RELU)
+    x, bounds = call.input(0, *QUANTISED, FLOAT32), RELUS[call.operator.name]
+    return clamp(call, x, *bounds) if x.dtype == FLOAT32 else rescaled(call, x, bounds)
 
 
 @rule("RELU6")
 def relu6(call: Call) -> Tensor:
     """TFLM clamps by the input's scale, and does not rescale."""
     x = call.input(0, *QUANTISED, FLOAT32)
-    return clamp(call, x, *(real_limits(Activation.RELU6) if x.dtype == FLOAT32 else limits(x, Activation.RELU6)))
+    return clamp(call, x, *((0, 6) if x.dtype == FLOAT32 else stored(x, (0, 6))))
 
 
 def _two_slopes(call: Call, x: Tensor, slopes: Tensor, positive: Factor, negative: Factor) -> Tensor:
@@ -133,29 +133,51 @@ def hard_swish(call: Call) -> Tensor:
     return _table(call, x, entries)
 
 
-@rule("ELU")
-def elu(call: Call) -> Tensor:
-    x, y = call.input(0, INT8), call.output
+def _through_float(call: Call, x: Tensor, function: Callable[[Array], Array]) -> Tensor:
+    """A table by a formula in float32."""
+    y = call.output
 
     def entries(steps: Array) -> Array:
-        real = steps.astype(FLOAT32) * np.float32(scale(x))
-        bent = np.where(real < 0, np.exp(real, dtype=float).astype(FLOAT32) - 1, real)
-        return round_away(np.nan_to_num(bent * (1 / np.float32(scale(y))))) + quant(y).zero_point
+        real = function(steps.astype(FLOAT32) * np.float32(scale(x))).astype(FLOAT32)
+        steps = np.nan_to_num(real * (1 / np.float32(scale(y))), nan=-1e6)
+        return round_away(steps) + quant(y).zero_point
 
     return _table(call, x, entries)
+
+
+@rule("ELU")
+def elu(call: Call) -> Tensor:
+    if (x := call.input(0, INT8, FLOAT32)).dtype == FLOAT32:
+        return call.function("where", call.function("lt", x, scalar(0, x)), call.function("expm1", x), x)
+    return _through_float(call, x, lambda real: np.where(real < 0, np.exp(real, dtype=float).astype(FLOAT32) - 1, real))
+
+
+@rule("EXP", "LOG", "SQRT")
+def float_or_table(call: Call) -> Tensor:
+    """TFLM has only the float forms. The tables are LiteRT's."""
+    x, name = call.input(0, INT8, FLOAT32), call.operator.name.lower()
+    if x.dtype == FLOAT32:
+        return call.function(name, x)
+    return _through_float(call, x, lambda real: FUNCTIONS[name](real.astype(np.float64)))
+
+
+@rule("GELU")
+def gelu(call: Call) -> Tensor:
+    """Only LiteRT has it."""
+
+    def function(real: Array) -> Array:
+        x = real.astype(np.float64)
+        if call.options["approximate"]:
+            return np.asarray(x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+        return np.asarray(x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2)))
+
+    return _through_float(call, call.input(0, INT8), function)
 
 
 @rule("RSQRT")
 def rsqrt(call: Call) -> Tensor:
-    """TFLM stops at a negative input. Here it gives what 0 does, the largest value."""
-    x, y = call.input(0, INT8, FLOAT32), call.output
+    x, y = call.input(0, *QUANTISED, FLOAT32), call.output
     if x.dtype == FLOAT32:
         return call.function("rsqrt", x)
-    factor = Factor.of(1 / (math.sqrt(scale(x)) * scale(y)))
-
-    def entries(steps: Array) -> Array:
-        multiplier, shift = curves.inverse_root(np.maximum(steps, 1))
-        scaled = rescale(rescale(1, multiplier, shift + 20), factor.multiplier, factor.shift - 20)
-        return np.where(steps <= 0, 127, scaled + quant(y).zero_point)
-
-    return _table(call, x, entries)
+    multiplier, shift = Factor.of(1 / (math.sqrt(scale(x)) * scale(y)))
+    return _apply(call, InverseRoot(quant(x).zero_point, requant([Factor(multiplier, shift - ROOT_BITS)], y)), x)

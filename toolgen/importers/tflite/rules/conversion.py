@@ -6,13 +6,13 @@ import numpy as np
 
 from toolgen.importers.tflite.call import Call, rule
 from toolgen.importers.tflite.rules.activations import rescaled
-from toolgen.importers.tflite.scaling import Factor, quant, scale
+from toolgen.importers.tflite.scaling import quant
 from toolgen.ir import Array, Tensor, ops
 from toolgen.ir.ops.plain import FUNCTIONS
 from toolgen.ir.ops.requantize import DividingQuantize
 from toolgen.ir.tensor import FLOAT32, INT8, INT16, INT32, UINT8, require
 
-LONGEST_CHAIN = 16
+MOST_VISITS = 64
 
 
 @rule("DEQUANTIZE")
@@ -28,29 +28,41 @@ def dequantize(call: Call) -> Tensor:
 def quantize(call: Call) -> Tensor:
     x, y = call.input(0, FLOAT32, INT8, UINT8, INT16, INT32), call.output
     if x.dtype != FLOAT32:
-        return rescaled(call, x, Factor.of(scale(x) / scale(y)))
+        return rescaled(call, x)
     op = DividingQuantize(quant(y), y.dtype)
-    if y.dtype != UINT8 and (found := _tabulate(call, x, LONGEST_CHAIN)):
-        return call.add(ops.Table(op.compute(found[1])), found[0])
+    table = _Tabulation(call)
+    if y.dtype != UINT8 and (values := table.of(x)) is not None and table.source:
+        return call.add(ops.Table(op.compute(values)), table.source)
     return call.add(op, x)
 
 
-def _tabulate(call: Call, x: Tensor, depth: int) -> tuple[Tensor, Array] | None:
-    """If the float x is a function of one int8 tensor, as where the converter had no int8 form: that, and a table."""
-    node = call.translation.producers.get(x)
-    if node is None or not depth:
-        return None
-    if isinstance(node.op, ops.Dequantize) and node.inputs[0].dtype == INT8:
-        return node.inputs[0], node.op.compute(np.arange(-128, 128))
-    variables = {operand for operand in node.inputs if operand.data is None or operand.size > 1}
-    if not isinstance(node.op, ops.Function) or len(variables) != 1 or {y.dtype for y in node.inputs} != {FLOAT32}:
-        return None
-    if not (found := _tabulate(call, variables.pop(), depth - 1)):
-        return None
-    # The C library rounds correctly but for rare cases, and NumPy's float32 functions do not.
-    operands = [found[1] if operand.data is None else operand.data.ravel() for operand in node.inputs]
-    function = node.op.function
-    if function in ("rsqrt", "sigmoid"):  # these round between their steps
-        inner = np.sqrt(operands[0]) if function == "rsqrt" else 1 + np.exp(-operands[0], dtype=float).astype(FLOAT32)
-        return found[0], 1 / inner
-    return found[0], FUNCTIONS[function](*(values.astype(np.float64) for values in operands)).astype(FLOAT32)
+class _Tabulation:
+    """Float operators that depend on a single int8 tensor, as where the converter had no int8 form."""
+
+    def __init__(self, call: Call) -> None:
+        self._producers, self._visits = call.translation.producers, 0
+        self.source: Tensor | None = None
+
+    def of(self, x: Tensor) -> Array | None:
+        """What x is for each value of the source, if nothing else decides it."""
+        self._visits += 1
+        if x.data is not None:
+            return x.data.ravel() if x.size == 1 else None
+        if (node := self._producers.get(x)) is None or self._visits > MOST_VISITS:
+            return None
+        if isinstance(node.op, ops.Dequantize) and node.inputs[0].dtype == INT8:
+            self.source = self.source or node.inputs[0]
+            return node.op.compute(np.arange(-128, 128)) if node.inputs[0] is self.source else None
+        if not isinstance(node.op, ops.Function):
+            return None
+        operands = [values for operand in node.inputs if (values := self.of(operand)) is not None]
+        return _as_in_c(node.op.function, operands).astype(x.dtype) if len(operands) == len(node.inputs) else None
+
+
+def _as_in_c(function: str, operands: list[Array]) -> Array:
+    """The C library rounds correctly but for rare cases, and NumPy's float32 functions do not."""
+    if function == "rsqrt":
+        return np.asarray(1 / np.sqrt(operands[0]))
+    if function == "sigmoid":
+        return np.asarray(1 / (1 + np.exp(-operands[0], dtype=float).astype(FLOAT32)))
+    return np.asarray(FUNCTIONS[function](*(values.astype(np.float64) for values in operands)))

@@ -70,7 +70,6 @@ def arithmetic(call: Call) -> Tensor:
     (a, b), y, name = _operands(call), call.output, call.operator.name.lower()
     if a.dtype in NUMBERS:
         require(name != "div" or a.dtype == FLOAT32, f"it divides {a.dtype}")
-        require(name != "mul" or not a.quant, f"it multiplies quantised {a.dtype}")
         return fused_activation(call, call.function(name, a, b))
 
     def scaling(factor: float) -> Requant:

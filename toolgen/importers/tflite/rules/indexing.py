@@ -16,9 +16,10 @@ from toolgen.ir.tensor import FLOAT32, INT8, INT32, INT64, require
 
 
 def _gather(call: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    if indices.data is not None:
-        return take(call, x, axis, indices.data.ravel())
-    return call.add(ops.Gather(axis), x, indices)
+    if indices.data is None:
+        return call.add(ops.Gather(axis), x, indices)
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return call.reshape(take(call, x, axis, indices.data.ravel()), shape)
 
 
 @rule("GATHER")
@@ -27,15 +28,16 @@ def gather(call: Call) -> Tensor:
     axis, shared = axis_of(call.options["axis"], len(x.shape)), call.options["batch_dims"]
     shared += len(indices.shape) if shared < 0 else 0
     require(0 <= shared <= axis and x.shape[:shared] == indices.shape[:shared], "its batch_dims do not fit")
+    shape = (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :])
     if (batch := math.prod(x.shape[:shared])) == 1:
-        return _gather(call, x, axis, indices)
+        return call.reshape(_gather(call, x, axis, indices), shape)
     # Each item of the batch has its own stretch of one long axis.
     outer, extent = math.prod(x.shape[shared:axis]), x.shape[axis]
     x = call.transpose(call.reshape(x, (batch, outer, extent, x.size // (batch * outer * extent))), (1, 0, 2, 3))
     rows = clamp(call, call.reshape(indices, (batch, indices.size // batch)), 0, extent - 1)
     positions = call.function("add", rows, Tensor.constant(np.arange(batch, dtype=rows.dtype)[:, None] * extent))
     y = _gather(call, call.reshape(x, (outer, batch * extent, x.shape[3])), 1, positions)
-    return call.transpose(call.reshape(y, (outer, batch, y.size // (outer * batch))), (1, 0, 2))
+    return call.reshape(call.transpose(y, (1, 0, 2, 3)), shape)
 
 
 @rule("GATHER_ND")
@@ -47,7 +49,8 @@ def gather_nd(call: Call) -> Tensor:
     for axis, stride in enumerate(dense_strides(indexed)):
         index = clamp(call, cut(call, indices, last, axis, axis + 1), 0, indexed[axis] - 1)
         positions = call.function("add", positions, call.function("mul", index, scalar(stride, indices)))
-    return _gather(call, call.reshape(x, (math.prod(indexed), x.size // math.prod(indexed))), 0, positions)
+    rows = call.reshape(x, (math.prod(indexed), *x.shape[len(indexed) :]))
+    return _gather(call, rows, 0, call.reshape(positions, indices.shape[:-1]))
 
 
 @rule("EMBEDDING_LOOKUP")
@@ -60,10 +63,8 @@ def embedding_lookup(call: Call) -> Tensor:
     require(not call.stored(1).zero_points.any() and call.stored(1).axis == 0, "its table is not symmetric by rows")
     if scales.size <= 1:
         return call.add(ops.Dequantize(quant(table)), rows)
-    factors = call.reshape(_gather(call, Tensor.constant(scales), 0, indices), (indices.size, 1))
-    return call.function(
-        "mul", call.cast(call.reshape(rows, (indices.size, rows.size // indices.size)), FLOAT32), factors
-    )
+    factors = Tensor.constant(scales.reshape(-1, *[1] * len(table.shape[1:])))
+    return call.function("mul", call.cast(rows, FLOAT32), _gather(call, factors, 0, indices))
 
 
 @rule("DYNAMIC_UPDATE_SLICE")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 from tflite import MirrorPadMode
 
-from toolgen.importers.tflite.call import Call, axis_of, rule
-from toolgen.ir import Tensor, ops
+from toolgen.importers.tflite.call import Call, axis_of, rule, without
+from toolgen.ir import Shape, Tensor, ops
 from toolgen.ir.ops.base import broadcast
 from toolgen.ir.tensor import INT32, require
 
@@ -52,9 +52,35 @@ def _zero(y: Tensor) -> int:
     return y.quant.zero_point if y.quant else 0
 
 
-@rule("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+def output_shape(call: Call, operand: int) -> Shape:
+    """The file's, or where that has dynamic axes, the operand's."""
+    stated = call.output.shape
+    is_open = call.operator.outputs[0].dynamic_axes and call.has(operand) and call.input(operand).data is not None
+    return tuple(call.integers(operand, len(stated))) if is_open else stated
+
+
+@rule("RESHAPE")
 def reshape(call: Call) -> Tensor:
-    return call.input(0)
+    x = call.input(0)
+    if x.size == call.output.size:
+        return x
+    shape = output_shape(call, 1)
+    known = abs(math.prod(shape)) or 1
+    return call.reshape(x, [x.size // known if extent == -1 else extent for extent in shape])
+
+
+@rule("SQUEEZE")
+def squeeze(call: Call) -> Tensor:
+    x = call.input(0)
+    listed = [axis_of(axis, len(x.shape)) for axis in call.options["squeeze_dims"] or ()]
+    return call.reshape(x, without(x.shape, listed) if listed else [extent for extent in x.shape if extent > 1])
+
+
+@rule("EXPAND_DIMS")
+def expand_dims(call: Call) -> Tensor:
+    x = call.input(0)
+    axis = axis_of(call.integers(1, 1)[0], len(x.shape) + 1)
+    return call.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 @rule("TRANSPOSE")
@@ -80,16 +106,17 @@ def pack(call: Call) -> Tensor:
 def unpack(call: Call) -> list[Tensor]:
     x = call.input(0)
     axis = axis_of(call.options["axis"], len(x.shape))
-    return [cut(call, x, axis, index, index + 1) for index in range(len(call.operator.outputs))]
+    parts = (cut(call, x, axis, index, index + 1) for index in range(len(call.operator.outputs)))
+    return [call.reshape(part, without(x.shape, [axis])) for part in parts]
 
 
 @rule("SPLIT", "SPLIT_V")
 def split(call: Call) -> list[Tensor]:
-    source, axis_operand = (1, 0) if call.operator.name == "SPLIT" else (0, 2)
-    x = call.input(source)
-    axis = axis_of(call.integers(axis_operand, 1)[0], len(x.shape))
-    require(all(len(y.shape) == len(x.shape) for y in call.operator.outputs), "its outputs differ in rank")
-    ends = np.cumsum([0, *(y.shape[axis] for y in call.operator.outputs)]).tolist()
+    is_even, count = call.operator.name == "SPLIT", len(call.operator.outputs)
+    x = call.input(1 if is_even else 0)
+    axis = axis_of(call.integers(0 if is_even else 2, 1)[0], len(x.shape))
+    sizes = [x.shape[axis] // count for _ in range(count)] if is_even else call.integers(1, count)
+    ends = list(accumulate((x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes), initial=0))
     return [cut(call, x, axis, start, stop) for start, stop in pairwise(ends)]
 
 
@@ -107,15 +134,16 @@ def strided_slice(call: Call) -> Tensor:
     require(not options["ellipsis_mask"] and not options["new_axis_mask"], "it has an ellipsis or adds an axis")
     require(len(starts) <= len(x.shape), f"it slices more axes than {x} has")
     stops, steps = (call.integers(index, len(starts)) for index in (2, 3))
+    from_start, to_end, single = (
+        {axis for axis in range(len(starts)) if options[f"{mask}_mask"] >> axis & 1}
+        for mask in ("begin", "end", "shrink_axis")
+    )
     for axis, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
         require(step, "a stride is 0")
-        from_start, to_end, single = (options[f"{mask}_mask"] >> axis & 1 for mask in ("begin", "end", "shrink_axis"))
         stop += start if options["offset"] else 0
-        chosen = np.arange(x.shape[axis], dtype=INT32)[
-            None if from_start else start : None if to_end or single else stop : step
-        ]
-        x = take(call, x, axis, chosen[:1] if single else chosen)
-    return x
+        part = slice(None if axis in from_start else start, None if axis in to_end | single else stop, step)
+        x = take(call, x, axis, np.arange(x.shape[axis], dtype=INT32)[part][: 1 if axis in single else None])
+    return call.reshape(x, without(x.shape, single))
 
 
 @rule("REVERSE_V2")
@@ -150,17 +178,17 @@ def depth_to_space(call: Call) -> Tensor:
     x, block = call.input(0, rank=4), call.options["block_size"]
     require(block > 0, "its block size is not positive")
     batch, height, width, depth = x.shape
-    return call.transpose(call.reshape(x, (batch * height, width, block, depth // block)), (0, 2, 1, 3))
+    x = call.transpose(call.reshape(x, (batch * height, width, block, depth // block)), (0, 2, 1, 3))
+    return call.reshape(x, (batch, height * block, width * block, depth // block**2))
 
 
 @rule("SPACE_TO_DEPTH")
 def space_to_depth(call: Call) -> Tensor:
     x, block = call.input(0, rank=4), call.options["block_size"]
     require(block > 0, "its block size is not positive")
-    batch, height, width, depth = x.shape
-    return call.transpose(
-        call.reshape(x, (batch * (height // block), block, width // block, block * depth)), (0, 2, 1, 3)
-    )
+    batch, height, width, depth = x.shape[0], x.shape[1] // block, x.shape[2] // block, x.shape[3] * block
+    x = call.transpose(call.reshape(x, (batch * height, block, width, depth)), (0, 2, 1, 3))
+    return call.reshape(x, (batch, height, width, depth * block))
 
 
 def _blocks(call: Call) -> tuple[Tensor, list[int], list[int], list[int]]:
@@ -174,15 +202,21 @@ def _blocks(call: Call) -> tuple[Tensor, list[int], list[int], list[int]]:
     return x, block + [1] * missing, before + [0] * missing, after + [0] * missing
 
 
+def _at_input_rank(call: Call, x: Tensor) -> Tensor:
+    return call.reshape(x, without(x.shape, [2])) if len(call.input(0).shape) == 3 else x
+
+
 @rule("SPACE_TO_BATCH_ND")
 def space_to_batch(call: Call) -> Tensor:
     x, (rows, columns), before, after = _blocks(call)
-    if any(before + after) and _zero(call.output):
+    value, tflm_runs_it = _zero(call.output), call.output.shape[:1] == (x.shape[0] * rows * columns,)
+    if value and any(before + after) and tflm_runs_it:
         call.warn("like TFLM, it pads with a stored 0, not the zero point, so its edges differ from LiteRT's")
-    x = call.add(ops.Pad((0, *before, 0), (0, *after, 0), 0), x)
-    batch, height, width, depth = x.shape
-    x = call.reshape(x, (batch, height // rows, rows, width // columns, columns, depth))
-    return call.transpose(x, (2, 4, 0, 1, 3, 5))
+        value = 0
+    x = call.add(ops.Pad((0, *before, 0), (0, *after, 0), value), x)
+    batch, height, width, depth = x.shape[0], x.shape[1] // rows, x.shape[2] // columns, x.shape[3]
+    x = call.transpose(call.reshape(x, (batch, height, rows, width, columns, depth)), (2, 4, 0, 1, 3, 5))
+    return _at_input_rank(call, call.reshape(x, (rows * columns * batch, height, width, depth)))
 
 
 @rule("BATCH_TO_SPACE_ND")
@@ -193,27 +227,37 @@ def batch_to_space(call: Call) -> Tensor:
     x = call.reshape(x, (batch, height * block[0], width * block[1], depth))
     for axis in (1, 2):
         x = cut(call, x, axis, before[axis - 1], x.shape[axis] - after[axis - 1])
-    return x
+    return _at_input_rank(call, x)
 
 
 @rule("BROADCAST_TO")
 def broadcast_to(call: Call) -> Tensor:
-    return call.expand(call.input(0), call.output.shape)
+    return call.expand(call.input(0), output_shape(call, 1))
+
+
+@rule("TILE")
+def tile(call: Call) -> Tensor:
+    x = call.input(0)
+    for axis, count in enumerate(call.integers(1, len(x.shape))):
+        outer, inner = x.shape[:axis], x.shape[axis:]
+        copies = call.expand(call.reshape(x, (*outer, 1, *inner)), (*outer, count, *inner))
+        x = call.reshape(copies, (*outer, count * inner[0], *inner[1:]))
+    return x
 
 
 @rule("FILL")
 def fill(call: Call) -> Tensor:
-    return call.expand(call.reshape(call.input(1), ()), call.output.shape)
+    return call.expand(call.reshape(call.input(1), ()), output_shape(call, 0))
 
 
 @rule("ZEROS_LIKE")
 def zeros_like(call: Call) -> Tensor:
-    return call.expand(Tensor.constant(np.zeros((), call.output.dtype)), call.output.shape)
+    return call.expand(Tensor.constant(np.zeros((), call.output.dtype)), call.input(0).shape)
 
 
 @rule("SHAPE")
 def shape(call: Call) -> Tensor:
-    return Tensor.constant(np.array(call.stored(0).shape, INT32))
+    return call.cast(Tensor.constant(np.array(call.input(0).shape, INT32)), call.output.dtype)
 
 
 @rule("BROADCAST_ARGS")

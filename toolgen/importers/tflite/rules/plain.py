@@ -12,7 +12,6 @@ from toolgen.ir import Tensor
 from toolgen.ir.tensor import BOOL, FLOAT32, INT32, INT64, require
 
 NUMBERS = (FLOAT32, INT32, INT64)
-FLOAT_UNARY = ("EXP", "LOG", "SQRT", "SIN", "COS", "FLOOR", "CEIL", "ROUND")
 
 
 def scalar(value: float, like: Tensor) -> Tensor:
@@ -29,9 +28,9 @@ def fused_activation(call: Call, x: Tensor) -> Tensor:
     return clamp(call, x, *real_limits(call.options["fused_activation_function"]))
 
 
-@rule(*FLOAT_UNARY)
+@rule("SIN", "COS", "FLOOR", "CEIL", "ROUND", "SIGN", "POW", "ATAN2")
 def float_function(call: Call) -> Tensor:
-    return call.function(call.operator.name.lower(), call.input(0, FLOAT32))
+    return call.function(call.operator.name.lower(), *call.inputs(FLOAT32))
 
 
 @rule("NEG")

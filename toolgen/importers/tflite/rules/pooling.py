@@ -12,23 +12,26 @@ from toolgen.importers.tflite.scaling import limits, round_away
 from toolgen.ir import Tensor, ops
 from toolgen.ir.ops.sums import FixedBilinear
 from toolgen.ir.tensor import FLOAT32, INT8, QUANTISED, require
-from toolgen.ir.window import Pair
+from toolgen.ir.window import MAX_REACH, Pair
 
 
-@rule("AVERAGE_POOL_2D", "MAX_POOL_2D")
+@rule("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def pool(call: Call) -> Tensor:
     x, options = call.input(0, *QUANTISED, FLOAT32, rank=4), call.options
     geometry = window(call, (options["filter_height"], options["filter_width"]), (x.shape[1], x.shape[2]))
     kind = ops.MaxPool if call.operator.name == "MAX_POOL_2D" else ops.AvgPool
+    if call.operator.name == "L2_POOL_2D":
+        squares = call.function("mul", call.input(0, FLOAT32), x)
+        return fused_activation(call, call.function("sqrt", call.add(kind(geometry), squares)))
     if x.dtype == FLOAT32:
         return fused_activation(call, call.add(kind(geometry), x))
     return call.add(kind(geometry, *limits(call.output, options["fused_activation_function"])), x)
 
 
 def _new_size(call: Call) -> Pair:
-    shape = call.output.shape
-    require(len(shape) == 4 and list(shape[1:3]) == call.integers(1, 2), "its size operand and its output disagree")
-    return shape[1], shape[2]
+    height, width = call.integers(1, 2)
+    require(0 < min(height, width) <= max(height, width) < MAX_REACH, f"it resizes to {height} x {width}")
+    return height, width
 
 
 @rule("RESIZE_NEAREST_NEIGHBOR")

@@ -98,4 +98,4 @@ def svdf(call: Call) -> Tensor:
     if taps.dtype == INT16:
         return call.add(ColumnSum(zero_point, scaling, taps, biases), history)
     conv = ops.Conv(np.ascontiguousarray(taps.T)[:, :, None, None], biases, zero_point, scaling, Window((len(taps), 1)))
-    return call.add(conv, call.reshape(history, (batch, len(taps), 1, units)))
+    return call.reshape(call.add(conv, call.reshape(history, (batch, len(taps), 1, units))), (batch, units))

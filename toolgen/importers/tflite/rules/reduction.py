@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from toolgen.importers.tflite.call import Call, axis_of, rule
+from toolgen.importers.tflite.call import Call, axis_of, rule, without
 from toolgen.importers.tflite.rules.elementwise import total_of_int8, widen
-from toolgen.importers.tflite.rules.movement import take
+from toolgen.importers.tflite.rules.movement import cut, take
 from toolgen.importers.tflite.scaling import ONE, Factor, quant, requant, round_away, scale
 from toolgen.ir import Array, Tensor, ops
 from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, LOWEST
@@ -17,63 +18,80 @@ from toolgen.ir.ops.row_functions import L2Norm, LogSoftmax, SoftmaxToInt16, Tab
 from toolgen.ir.ops.sums import ColumnSum
 from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16, INT32, INT64, QUANTISED, require
 
-EXTREMES = {"REDUCE_MAX": "amax", "REDUCE_MIN": "amin"}
+EXTREMES = {"REDUCE_MAX": "amax", "REDUCE_MIN": "amin", "REDUCE_ANY": "any"}
 
 
-def _columns(call: Call, x: Tensor) -> Tensor:
-    """x as [outer, reduced, inner], for the axes that operand 1 lists."""
+def _reduce(call: Call, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Along the axes that operand 1 lists. `function` gets x as [outer, reduced, inner]."""
     rank = len(x.shape)
     axes = sorted({axis_of(axis, rank) for axis in call.integers(1)})
     first = min((axis for axis in axes if x.shape[axis] > 1), default=rank)
     reduced = [axis for axis in axes if axis >= first]
     inner = [axis for axis in range(first, rank) if axis not in axes]
     shape = [math.prod(x.shape[axis] for axis in group) for group in (range(first), reduced, inner)]
-    return call.reshape(call.transpose(x, (*range(first), *reduced, *inner)), shape)
+    y = function(call.reshape(call.transpose(x, (*range(first), *reduced, *inner)), shape))
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    return call.reshape(y, kept if call.options["keep_dims"] else without(kept, axes))
 
 
 @rule("MEAN", "SUM")
 def total(call: Call) -> Tensor:
     x, y, name = call.input(0, *QUANTISED, FLOAT32), call.output, call.operator.name.lower()
-    columns = _columns(call, x)
-    if x.dtype == FLOAT32:
-        return call.add(ops.Reduce(name, 1), columns)
-    (outer, count, inner), factor = columns.shape, Factor.of(scale(x) / scale(y))
-    if name == "mean":
-        shift = min(count.bit_length() - 1, 31 + factor.shift)
-        factor = Factor((factor.multiplier << shift) // count, factor.shift - shift)
-    if inner == 1 and x.dtype == INT8:
-        ones = ops.Linear(np.ones((1, count), INT8), np.zeros(1, INT32), quant(x).zero_point, requant([factor], y))
-        return call.add(ones, call.reshape(columns, (outer, count)))
-    return call.add(ColumnSum(quant(x).zero_point, requant([factor], y)), columns)
+
+    def of_columns(columns: Tensor) -> Tensor:
+        if x.dtype == FLOAT32:
+            return call.add(ops.Reduce(name, 1), columns)
+        (outer, count, inner), factor = columns.shape, Factor.of(scale(x) / scale(y))
+        if name == "mean":
+            shift = min(count.bit_length() - 1, 31 + factor.shift)
+            factor = Factor((factor.multiplier << shift) // count, factor.shift - shift)
+        if inner == 1 and x.dtype == INT8:
+            ones = ops.Linear(np.ones((1, count), INT8), np.zeros(1, INT32), quant(x).zero_point, requant([factor], y))
+            return call.add(ones, call.reshape(columns, (outer, count)))
+        return call.add(ColumnSum(quant(x).zero_point, requant([factor], y)), columns)
+
+    return _reduce(call, x, of_columns)
 
 
 @rule(*EXTREMES)
 def extreme(call: Call) -> Tensor:
-    return call.add(ops.Reduce(EXTREMES[call.operator.name], 1), _columns(call, call.input(0)))
+    return _reduce(call, call.input(0), partial(call.add, ops.Reduce(EXTREMES[call.operator.name], 1)))
 
 
 @rule("REDUCE_ALL")
 def reduce_all(call: Call) -> Tensor:
-    failures = call.function("logical_not", _columns(call, call.input(0, BOOL)))
-    return call.function("logical_not", call.add(ops.Reduce("any", 1), failures))
+    failures = call.function("logical_not", call.input(0, BOOL))
+    return call.function("logical_not", _reduce(call, failures, partial(call.add, ops.Reduce("any", 1))))
+
+
+@rule("REDUCE_PROD")
+def product(call: Call) -> Tensor:
+    """Keras multiplies the extents of a shape with it."""
+    x = call.input(0, INT32, INT64)
+    return call.cast(_reduce(call, call.cast(x, INT64), partial(call.add, ops.Reduce("prod", 1))), x.dtype)
 
 
 @rule("ARG_MAX", "ARG_MIN")
 def position(call: Call) -> Tensor:
     x, function = call.input(0), call.operator.name.lower().replace("_", "")
-    found = call.add(ops.Reduce(function, axis_of(call.integers(1, 1)[0], len(x.shape))), x)
+    axis = axis_of(call.integers(1, 1)[0], len(x.shape))
+    found = call.reshape(call.add(ops.Reduce(function, axis), x), without(x.shape, [axis]))
     return call.cast(found, call.output.dtype)
 
 
 @rule("CUMSUM")
 def cumsum(call: Call) -> Tensor:
-    x = call.input(0, INT8)
+    x = call.input(0, INT8, FLOAT32)
     axis = axis_of(call.integers(1, 1)[0], len(x.shape))
     order = np.arange(x.shape[axis])[:: -1 if call.options["reverse"] else 1]
-    steps = call.cast(widen(call, take(call, x, axis, order), ops.Addend(quant(x).zero_point, *ONE), 0), INT64)
-    sums = call.add(ops.Reduce("cumsum", axis), steps)
-    sums = call.function("sub", sums, steps) if call.options["exclusive"] else sums
-    return take(call, total_of_int8(call, x, sums), axis, order)
+    terms = take(call, x, axis, order)
+    if x.dtype == INT8:
+        terms = call.cast(widen(call, terms, ops.Addend(quant(x).zero_point, *ONE), 0), INT64)
+    if call.options["exclusive"]:
+        before = tuple(int(index == axis) for index in range(len(x.shape)))
+        terms = cut(call, call.add(ops.Pad(before, (0,) * len(before), 0), terms), axis, 0, len(order))
+    sums = call.add(ops.Reduce("cumsum", axis), terms)
+    return take(call, total_of_int8(call, x, sums) if x.dtype == INT8 else sums, axis, order)
 
 
 def _int8_softmax(x: Tensor, beta: float) -> ops.Softmax:

@@ -9,6 +9,7 @@ import numpy as np
 from tflite import Padding
 
 from toolgen.importers.tflite.call import Call, rule
+from toolgen.importers.tflite.rules.movement import output_shape
 from toolgen.importers.tflite.scaling import Factor, quant, requant, scale
 from toolgen.ir import Array, Requant, Tensor, Window, ops
 from toolgen.ir.ops.base import broadcast
@@ -63,12 +64,12 @@ def conv(call: Call) -> Tensor:
 
 @rule("TRANSPOSE_CONV")
 def transpose_conv(call: Call) -> Tensor:
-    x, weights, y = call.input(2, *QUANTISED, rank=4), call.constant(1, INT8, rank=4), call.output
-    require(len(y.shape) == 4, f"its output is {y}, not of rank 4")
-    forward = window(call, (weights.shape[1], weights.shape[2]), (y.shape[1], y.shape[2]))
-    require(forward.output_size(y.shape) == x.shape[1:3], f"the output {y} does not fit the input {x}")
+    x, weights, shape = call.input(2, *QUANTISED, rank=4), call.constant(1, INT8, rank=4), output_shape(call, 0)
+    require(len(shape) == 4, f"its output is {list(shape)}, not of rank 4")
+    forward = window(call, (weights.shape[1], weights.shape[2]), (shape[1], shape[2]))
+    require(forward.output_size(shape) == x.shape[1:3], f"the output {list(shape)} does not fit the input {x}")
     rows, columns = (  # what the full result has beyond the output's end
-        (x.shape[1 + axis] - 1) * forward.stride[axis] + forward.span[axis] - forward.before[axis] - y.shape[1 + axis]
+        (x.shape[1 + axis] - 1) * forward.stride[axis] + forward.span[axis] - forward.before[axis] - shape[1 + axis]
         for axis in (0, 1)
     )
     geometry = Window(forward.kernel, forward.stride, forward.before, (max(rows, 0), max(columns, 0)))
@@ -88,9 +89,13 @@ def fully_connected(call: Call) -> Tensor:
     else:
         factor = Factor.of(scale(x) * scale(matrix) / scale(y))
         scaling = requant([factor], y, call.options["fused_activation_function"], biases.dtype == INT64)
+    zero_points = quant(x).zero_point, quant(matrix).zero_point
     if matrix.data is None and not by_channel and not biases.any():
-        return _matmul(call, rows, matrix, (quant(x).zero_point, quant(matrix).zero_point), scaling)
-    return call.add(ops.Linear(call.constant(1), biases, quant(x).zero_point, scaling, quant(matrix).zero_point), rows)
+        result = _matmul(call, rows, matrix, zero_points, scaling)
+    else:
+        result = call.add(ops.Linear(call.constant(1), biases, zero_points[0], scaling, zero_points[1]), rows)
+    keeps_axes = call.options["keep_num_dims"] and x.shape[-1:] == (depth,)
+    return call.reshape(result, (*x.shape[:-1], count)) if keeps_axes else result
 
 
 @rule("BATCH_MATMUL")
@@ -109,11 +114,12 @@ def batch_matmul(call: Call) -> Tensor:
 
 def _matmul(call: Call, a: Tensor, b: Tensor, zero_points: tuple[int, int], scaling: Requant) -> Tensor:
     """[..., M, K] by [..., N, K], where the leading axes broadcast."""
-    if math.prod(b.shape[:-2]) == 1:
-        a = call.reshape(a, (a.size // a.shape[-1], a.shape[-1]))
-        if b.data is not None and b.dtype == INT8 and not zero_points[1]:
-            weights = b.data.reshape(b.shape[-2:])
-            return call.add(ops.Linear(weights, np.zeros(len(weights), INT32), zero_points[0], scaling), a)
     batch = broadcast(*(Tensor(x.shape[:-2], x.dtype) for x in (a, b)))
+    shape = (*batch, a.shape[-2], b.shape[-2])
+    if math.prod(b.shape[:-2]) == 1:
+        a, b, batch = call.reshape(a, (a.size // a.shape[-1], a.shape[-1])), call.reshape(b, b.shape[-2:]), ()
+        if b.data is not None and b.dtype == INT8 and not zero_points[1]:
+            linear = ops.Linear(b.data, np.zeros(len(b.data), INT32), zero_points[0], scaling)
+            return call.reshape(call.add(linear, a), shape)
     a, b = (call.reshape(call.expand(x, batch + x.shape[-2:]), (math.prod(batch), *x.shape[-2:])) for x in (a, b))
-    return call.add(ops.MatMul(*zero_points, scaling), a, b)
+    return call.reshape(call.add(ops.MatMul(*zero_points, scaling), a, b), shape)
