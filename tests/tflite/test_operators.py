@@ -66,6 +66,7 @@ def test_shapes_that_the_file_leaves_open_are_worked_out():
         ("mps2_an386", "dsp", OWN_ARITHMETIC),
         ("mps2_an505", "portable", "LSTM"),
     ],
+    ids=["helium", "dsp", "portable"],
 )
 def test_the_target_equals_tflm(board, kernels, chosen):
     labels = [label for label in CASES if ROUNDS > 1 or re.search(chosen, label)]
@@ -75,3 +76,22 @@ def test_the_target_equals_tflm(board, kernels, chosen):
         data, samples = maker.finish(*(y for _, y in outputs)), maker.samples(CALLS)
         results = run_on_target(imported(data), samples, board=board, kernels=kernels, interrupts=True)
         assert_same(results, run_tflm(data, samples), [label for label, _ in outputs])
+
+
+@pytest.mark.parametrize(("board", "kernels"), [("corstone300", "helium"), ("mps2_an386", "dsp")])
+def test_float_inputs_beside_every_tie_round_as_in_tflm(board, kernels):
+    maker, outputs, sample = Maker(0), [], []
+    for step in (*maker.rng.uniform(1e-4, 9, 4 * ROUNDS), 0.1, 1 / 255, np.nextafter(np.float32(2), 0)):
+        for type, ties in (("int8", np.arange(-130, 130)), ("int16", maker.values(260, "int16"))):
+            middles = ((ties + 0.5) * float(np.float32(step))).astype(np.float32).view(np.int32)
+            sample.append((middles[:, None] + np.arange(-2, 3, dtype=np.int32)).view(np.float32))
+            y = maker.tensor(sample[-1].shape, type, step, 3 * (type == "int8"))
+            outputs.append(maker.op("QUANTIZE", [maker.input(y.shape)], y))
+    data, extremes = maker.finish(*outputs), np.array([np.inf, -np.inf, np.nan, 3e38, -3e38, 1e-42, 1e12], np.float32)
+    results = run_on_target(
+        imported(data), [sample, [np.resize(extremes, x.shape) for x in sample]], board=board, kernels=kernels
+    )
+    assert_same(results[:1], run_tflm(data, [sample]), [y.scale for y in outputs])
+    for result, y in zip(results[1], outputs, strict=True):  # TFLM's conversion of these is undefined
+        low, high, zero = np.iinfo(y.type).min, np.iinfo(y.type).max, y.zero_point
+        assert result.ravel()[:7].tolist() == [high, low, zero, high, low, zero, high]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from toolgen.asm import Code, Pointer
 from toolgen.backends.helium.elementwise import INPUTS, Elementwise
 from toolgen.backends.helium.lstm import RISES_AND_KNOTS, never_wraps, squash
@@ -11,6 +13,10 @@ from toolgen.backends.kernel import EmitContext, Target
 from toolgen.ir import Node
 from toolgen.ir.ops import lstm, requantize
 from toolgen.ir.tensor import INT32, INT64, UINT8, limits_of
+
+
+def _bits(value: float) -> int:
+    return int(np.float32(value).view(INT32))
 
 
 def _offset(code: Code, x: str, amount: int) -> None:
@@ -40,6 +46,38 @@ class Requantize(Elementwise[requantize.Requantize]):
         for mnemonic, bound in zip(("vmax", "vmin"), bounds, strict=False):
             code(f"{mnemonic}.s32 {x}, {x}, {bound}")
         self.store(code, x, target, partial)
+
+
+class DividingQuantize(Elementwise[requantize.DividingQuantize]):
+    """Helium cannot divide. A product with the reciprocal, twice corrected by its exact remainder, rounds the same."""
+
+    serves = requantize.DividingQuantize
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        """With a scale nearer the ends of float32, a remainder could be flushed to zero."""
+        op = node.op
+        return isinstance(op, requantize.DividingQuantize) and op.dtype != UINT8 and 1e-18 < op.quant.scale < 1e18
+
+    def prepare(self, code: Code) -> list[str]:
+        return [splat(code, _bits(bound), 32) for bound in (-1e6, 1e6)]
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        (x, low, high), quant = operands, self.op.quant
+        inverse, negated = code.number(_bits(1 / quant.scale)), code.number(_bits(-quant.scale))
+
+        def correct(remainder: str) -> None:
+            code(f"vfma.f32 {remainder}, {steps}, {negated}")
+            code(f"vfma.f32 {steps}, {remainder}, {inverse}")
+
+        steps = code.new("vmul.f32", f"{x}, {inverse}")
+        correct(code.new("vorr", f"{x}, {x}"))
+        code(f"vmaxnm.f32 {steps}, {steps}, {low}")  # an overflow has made a NaN by now
+        code(f"vminnm.f32 {steps}, {steps}, {high}")
+        correct(x)
+        code(f"vcvta.s32.f32 {steps}, {steps}")
+        output = OutputRange(8 * self.y.dtype.itemsize, quant.zero_point, *limits_of(self.y.dtype))
+        code.store(narrow_to(code, steps, None, output, quant.zero_point), steps, target, predicated=partial)
 
 
 class Prelu(Elementwise[requantize.Prelu]):

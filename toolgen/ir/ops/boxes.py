@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from toolgen.ir.float32.arithmetic import flush, narrow
 from toolgen.ir.ops.base import Op
 from toolgen.ir.tensor import FLOAT32, Array, Tensor, TensorType, require
 
@@ -14,7 +15,8 @@ from toolgen.ir.tensor import FLOAT32, Array, Tensor, TensorType, require
 class DecodeBoxes(Op):
     """Offsets and anchors are [N, 4]: y, x, height, width. The result has y and x of the low corner, then the high.
 
-    As in TFLM, centres and sizes are found in float64, and the corners in float32.
+    As in TFLM, centres and sizes are found in float64, and the corners in float32. The device's exp may differ from
+    NumPy's in the last bit of a float64, which reaches a float32 about once in 2^29 values.
     """
 
     takes = (FLOAT32,)
@@ -28,7 +30,7 @@ class DecodeBoxes(Op):
 
     def compute(self, offsets: Array, anchors: Array) -> Array:
         with np.errstate(all="ignore"):
-            scaled, sizes = offsets / np.array(self.divisors), anchors[:, 2:]
-            centres = (scaled[:, :2] * sizes + anchors[:, :2]).astype(FLOAT32)
-            halves = (0.5 * np.exp(scaled[:, 2:]) * sizes).astype(FLOAT32)
-            return np.hstack([centres - halves, centres + halves])
+            scaled, anchors = flush(offsets) / np.array(self.divisors), flush(anchors)
+            centres = narrow(scaled[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float64)
+            halves = narrow(0.5 * np.exp(scaled[:, 2:]) * anchors[:, 2:])
+            return narrow(np.hstack([centres - halves, centres + halves]))
