@@ -18,7 +18,7 @@ def rules():
     families = defaultdict(set)
     for name, functions in RULES.items():
         for function in functions:
-            families[function.__module__.rpartition(".")[2]].add(name)
+            families[function.__module__.rpartition(".")[2]].add(name.removeprefix("complex "))
     yield from ("| Family | ATen operators |", "|---|---|")
     for family in sorted(families):
         names = sorted(name for name in families[family] if not name.startswith("_"))

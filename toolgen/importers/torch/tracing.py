@@ -58,6 +58,11 @@ def varies(value: Any) -> bool:
     return id(value) in _tracer.get().variables
 
 
+def is_complex(value: Any) -> bool:
+    """An operator with such an operand goes only to the rules that are registered as "complex NAME"."""
+    return value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)
+
+
 def keeps_float() -> bool:
     return _tracer.get().origin.keep_float
 
@@ -136,7 +141,7 @@ class Tracer(TorchDispatchMode):
         failure = None
         self._depth += 1
         try:
-            for way in self._ways(op) if self._depth < MAX_DEPTH else ():
+            for way in self._ways(op, (args, kwargs)) if self._depth < MAX_DEPTH else ():
                 try:
                     with self:
                         result = way(*args, **kwargs)
@@ -149,11 +154,12 @@ class Tracer(TorchDispatchMode):
             self._depth -= 1
         raise failure or Unsupported(refusals.reason(op, args, is_a_step=self._depth > 0))
 
-    def _ways(self, op: OpOverload) -> Iterator[Callable[..., Any]]:
+    def _ways(self, op: OpOverload, operands: Any) -> Iterator[Callable[..., Any]]:
         name = op.overloadpacket.__name__
-        yield from (partial(function, op) for function in RULES.get(name, ()))
+        on_complex = any(map(is_complex, pytree.tree_leaves(operands)))
+        yield from (partial(function, op) for function in RULES.get(f"complex {name}" if on_complex else name, ()))
         is_pointwise = torch.Tag.pointwise in op.tags or (op.namespace == "prims" and name in FUNCTIONS)
-        if is_pointwise and torch.Tag.nondeterministic_seeded not in op.tags:
+        if is_pointwise and not on_complex and torch.Tag.nondeterministic_seeded not in op.tags:
             yield from (partial(function, op) for function in RULES[ANY_POINTWISE])
         if torch.Tag.view_copy in op.tags:  # nothing is mutated any more, so a copy is as good as a view
             yield getattr(getattr(torch.ops.aten, name.removesuffix("_copy")), op._overloadname)
