@@ -1,7 +1,8 @@
 """A small assembler's assistant, for Helium and for Thumb-2 with DSP.
 
-Templates write plain instructions on named values and byte offsets. It steps the pointers, assigns the registers, and
-orders each block so that the core's pipes overlap. It knows instructions from tables, and refuses any other.
+Templates write plain instructions on named values and byte offsets. It steps the pointers and assigns the registers.
+For Helium it also orders each block so that the core's pipes overlap. It knows instructions from tables, and refuses
+any other.
 """
 
 from toolgen.asm.code import Code, Pointer

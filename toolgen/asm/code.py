@@ -29,6 +29,7 @@ class Code:
         self.isa = isa
         self.items: list[Item] = []
         self.vectors = vectors  # q0-q3 need not be saved
+        self.stack_words = 0
         self._open = self.items
         self._numbers = count()
         self._scalars: dict[int, str] = {}
@@ -89,6 +90,42 @@ class Code:
         self._open = outer
         outer += [loop] if iterations > 1 else loop.body if iterations else []
 
+    def slot(self, value: str) -> Pointer:
+        """Keep a register's value in a new word of the stack."""
+        slot = Pointer("sp", 4 * self.stack_words)
+        self.stack_words += 1
+        self(f"str {value}, [sp, #{slot.offset}]")
+        return slot
+
+    @contextmanager
+    def stack_loop(self, iterations: int | str, advance: Mapping[Pointer, int]) -> Iterator[None]:
+        """A loop that spares a register by counting on the stack.
+
+        If a register gives the iterations, they are timed as one, and the pointers are unknown afterwards.
+        """
+        if isinstance(iterations, int) and iterations < 2:
+            with self.loop(iterations, advance):
+                yield
+            return
+        counter = self.slot(iterations if isinstance(iterations, str) else self.temporary(iterations))
+        steps = {pointer.register: step for pointer, step in advance.items()}
+        outer, loop = self._open, Loop(iterations if isinstance(iterations, int) else 1, steps, counter="")
+        self._open = loop.body
+        yield
+        left, place = self.scalar(), f"[sp, #{counter.offset}]"
+        for text in (f"ldr {left}, {place}", f"subs {left}, {left}, #1", f"str {left}, {place}"):
+            self(text)
+        self._open = outer
+        outer.append(loop)
+
+    def op(self, mnemonic: str, operands: str) -> str:
+        """An instruction whose result is a new scalar."""
+        self(f"{mnemonic} {(result := self.scalar())}, {operands}")
+        return result
+
+    def add(self, register: str, amount: int) -> None:
+        self._open += add_immediate(register, amount)
+
     def sweep(
         self, length: int, lanes: int, sizes: Mapping[Pointer, int], body: Callable[[int, bool], None], unroll: int = 2
     ) -> None:
@@ -101,6 +138,12 @@ class Code:
             if partial := length - start < lanes:
                 self.first_lanes(length - start, 128 // lanes)
             body(start, partial)
+
+
+def add_immediate(register: str, amount: int) -> list[Item]:
+    """An immediate is 12 bits, or any 8 adjacent ones."""
+    parts = [abs(amount) & mask for mask in (0xFFF, 0xFF000, 0xFF00000, 0xF0000000)]
+    return [Instruction(f"{'add' if amount > 0 else 'sub'} {register}, {register}, #{part}") for part in parts if part]
 
 
 def set_register(register: str, value: int) -> list[Item]:

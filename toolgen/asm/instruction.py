@@ -98,7 +98,7 @@ class Loop:
     count: int
     advance: dict[str, int]  # how far each pointer's offsets move from one iteration to the next
     body: list[Instruction | Loop] = field(default_factory=list)
-    counter: str = "lr"
+    counter: str = "lr"  # or "", if the body counts for itself and leaves the flags at zero when it is done
     in_hardware: bool = True
 
 

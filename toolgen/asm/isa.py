@@ -13,7 +13,9 @@ class Isa:
     name: str
     table: Table
     has_hardware_loops: bool  # `le`, which counts in lr and costs no cycle
+    # Its cores pipeline loads only if they do not step their pointer, and gain nothing from a new order.
+    is_scalar: bool
 
 
-DSP = Isa("Thumb-2 with DSP", Table(thumb.BASE, thumb.DSP, floating.SCALAR), False)
-MVE = Isa("Helium", Table(thumb.BASE, thumb.DSP, floating.SCALAR, mve.MVE, floating.VECTOR), True)
+DSP = Isa("Thumb-2 with DSP", Table(thumb.BASE, thumb.DSP, floating.SCALAR), False, True)
+MVE = Isa("Helium", Table(thumb.BASE, thumb.DSP, floating.SCALAR, mve.MVE, floating.VECTOR), True, False)

@@ -23,8 +23,9 @@ def _lifetimes(items: list[Item], spans: dict[str, list[int]], time: int, isa: I
                 if span[0] < start < span[1]:  # needed again on the next iteration
                     span[1] = time - 1
             is_innermost = not any(isinstance(inner, Loop) for inner in item.body)
-            item.in_hardware = isa.has_hardware_loops and is_innermost and len(item.body) <= LONGEST_HARDWARE_LOOP
-            if not item.in_hardware:
+            fits_hardware = isa.has_hardware_loops and is_innermost and len(item.body) <= LONGEST_HARDWARE_LOOP
+            item.in_hardware = fits_hardware and bool(item.counter)
+            if item.counter and not item.in_hardware:
                 item.counter = f"%r{1_000_000 + start}"
                 spans[item.counter] = [start, time - 1]
         else:

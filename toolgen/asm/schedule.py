@@ -1,4 +1,4 @@
-"""Order a straight block for the Cortex-M55, which suits scalar cores too.
+"""Order a straight block for the Cortex-M55.
 
 One instruction issues a cycle, in order. A vector instruction holds its pipe for two, so neighbours must use different
 pipes. Loads and stores through different pointers may pass each other: a template reads back only through the

@@ -16,10 +16,11 @@ CALLS_ON_A_BOARD = 3  # the first warms the caches
 def time_steps(image: Path, connection: Connection) -> Timing:
     build = Build(image)
     on_qemu, remark = not connection.port and connection.emulator == "qemu", ""
-    if on_qemu and build.board.qemu == "mps3-an547":
+    if on_qemu and (machine := build.board.qemu or "") in meter.CORES:
         try:
-            steps = {model.name: [cost.cycles for cost in meter.measure(image, model.name)] for model in build.models}
-            return Timing("modelled cycles", "A model of the Cortex-M55 with zero-wait memory, not silicon.", steps)
+            steps = {m.name: [cost.cycles for cost in meter.measure(image, m.name, machine)] for m in build.models}
+            method = f"A model of the {meter.CORES[machine].name} with zero-wait memory, not silicon."
+            return Timing("modelled cycles", method, steps)
         except ToolgenError as error:
             remark = f" There are no modelled cycles: {error}"
             print(f"warning: counting instructions.{remark}")

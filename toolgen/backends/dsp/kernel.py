@@ -1,0 +1,44 @@
+"""What the kernels for the DSP extension have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from toolgen.asm import Code, Pointer, isa
+from toolgen.backends.c_text import type_suffix
+from toolgen.backends.kernel import AnOp, Kernel
+
+WORD = 4
+CALL_CYCLES = 30  # to call a routine, and for it to save and restore its registers
+LOADS, STORES = {1: "ldrsb", 2: "ldrsh", 4: "ldr"}, {1: "strb", 2: "strh", 4: "str"}  # by the element's size
+
+
+class DspKernel(Kernel[AnOp]):
+    cycles_per_mac = 1.5
+    cycles_per_element = 8
+
+    @property
+    def kind(self) -> str:
+        return self.op.name
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"dsp_{self.kind}_{type_suffix(self.x.dtype, self.y.dtype)}"
+
+
+def new_code() -> Code:
+    return Code(vectors=0, isa=isa.DSP)
+
+
+def round_up(value: int, unit: int) -> int:
+    return value + -value % unit
+
+
+def in_batches(code: Code, count: int, batch: int, sizes: Mapping[Pointer, int], body: Callable[[range], None]) -> None:
+    """Call `body` on the indices of each batch of a run. `sizes` are each pointer's bytes from one to the next."""
+    whole, rest = divmod(count, batch)
+    if whole:
+        with code.loop(whole, {pointer: size * batch for pointer, size in sizes.items()}):
+            body(range(batch))
+    if rest:
+        body(range(count - rest, count))
