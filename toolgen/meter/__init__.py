@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolgen.device.emulators import uses_npu
 from toolgen.meter import m4, m55, trace
 from toolgen.support.errors import ToolgenError
 
@@ -39,6 +40,8 @@ def measure(image: Path, model: str, machine: str = "mps3-an547") -> list[Cost]:
     """The first inference after reset: each step's cost in a profiling build, or else one cost for them all."""
     if machine not in CORES:
         raise ToolgenError(f"cycles are modelled only on {' and '.join(CORES)}, not on {machine}")
+    if uses_npu(image):
+        raise ToolgenError("the cycle model does not cover an image that uses the NPU")
     if missing := missing_programs():
         raise ToolgenError(f"modelling cycles needs {', '.join(missing)}. {HOW_TO_GET}")
     core, steps = CORES[machine], trace.executed(image, f"{model}_invoke", machine)

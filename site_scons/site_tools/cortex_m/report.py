@@ -36,7 +36,8 @@ def _profiling_image(elf: Any, on_the_board: bool) -> list[Any]:
     """Without a port it is for an emulated board with the same core. No node if nothing could run it."""
     board, pinned = board_of(made_from(elf)[0]), {}
     if not on_the_board:
-        bundled = map(boards.load, boards.bundled_boards())
+        # A model that is compiled for one board's NPU cannot run on a stand-in.
+        bundled = [] if option(made_from(elf)[0], "npu") else map(boards.load, boards.bundled_boards())
         if stand_in := next((other for other in bundled if other.qemu and other.cpu == board.cpu), None):
             pinned = {"board": stand_in.name, **dict.fromkeys(_OF_THE_BOARD)}
         elif not board.qemu:

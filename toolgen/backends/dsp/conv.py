@@ -33,7 +33,7 @@ def _packed(
     """[groups, words]"""
     bias, words = filters.packed(arithmetic, steps, shape.reads_int8)
     parts = zip(*(np.split(array, groups) for array in (bias, words, arithmetic.scaling.parameters)), strict=True)
-    return np.array([gemm.pack(first if shape.has_bias else None, *rest, choice.channels) for first, *rest in parts])
+    return np.array([gemm.pack(b if shape.has_bias else None, w, p, choice.channels) for b, w, p in parts])
 
 
 class Direct(Weighted):
@@ -53,7 +53,11 @@ class Direct(Weighted):
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
-        arithmetic, (channels, *_), size = self._arithmetic(self.filters), self.filters.weights.shape, self.x.dtype.itemsize
+        arithmetic, (channels, *_), size = (
+            self._arithmetic(self.filters),
+            self.filters.weights.shape,
+            self.x.dtype.itemsize,
+        )
         assert arithmetic
         self.arithmetic, self.depth = arithmetic, int(self.filters.weights[0].size)
         self.shape = gemm.Gemm(
@@ -228,7 +232,11 @@ class Windowed(Buffered):
             return calls(context, self.kind, pixels, windows, output, filters, strides)
         starts = (
             f"{start} + group * {step}"
-            for start, step in ((windows, 2 * self.sheared.plane), (output, self.shape.channels), (filters, packed.shape[1]))
+            for start, step in (
+                (windows, 2 * self.sheared.plane),
+                (output, self.shape.channels),
+                (filters, packed.shape[1]),
+            )
         )
         window, place, data = starts
         body = calls(context, self.kind, pixels, window, place, data, strides)

@@ -160,12 +160,12 @@ def _template(shape: Shape, pixels: int, words_at_once: int, counts_in_register:
     def row(index: int) -> None:
         for number, part in enumerate(products):
             second = code.load("ldr", FILTERS + WORD * (1 + number) + index * row_bytes)
-            needed, pairs = sorted({product.word for product in part}), {}
+            needed = sorted({product.word for product in part})
             for start in range(0, len(needed), words_at_once):
                 line = WINDOWS + index * shape.line_bytes
                 words = {word: code.load("ldr", line + WORD * word) for word in needed[start : start + words_at_once]}
-                if not pairs:
-                    pairs = {0: code.op("sxtb16", second), 1: second}
+                if start == 0:
+                    pairs = code.op("sxtb16", second), second
                     if any(product.pair for product in part):
                         code(f"sxtb16 {second}, {second}, ror #8")
                 for each in sorted((each for each in part if each.word in words), key=lambda each: each.word):
@@ -187,7 +187,10 @@ def _template(shape: Shape, pixels: int, words_at_once: int, counts_in_register:
         outputs(shape.multiplier, {FILTERS: filter_bytes, OUTPUT: size}),
     ):
         # Straight code loads the bias once, into the sum that is begun last, and begins the others from it.
-        sums, begun = [code.scalar() for _ in range(pixels)], set(range(pixels)[-1 if unrolled == shape.height else 0 :])
+        sums, begun = (
+            [code.scalar() for _ in range(pixels)],
+            set(range(pixels)[-1 if unrolled == shape.height else 0 :]),
+        )
         for pixel in sorted(begun):
             code.load("ldr", FILTERS, sums[pixel])
         with code.stack_loop(shape.height // unrolled, {WINDOWS: shape.line_bytes, FILTERS: row_bytes}):
@@ -199,13 +202,12 @@ def _template(shape: Shape, pixels: int, words_at_once: int, counts_in_register:
 
 
 class Depthwise(Buffered):
-    serves = ops.Conv
     largest_tile = LARGEST_TILE
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         _, _, width, depth = ConvLayer.of(node).op.weights.shape
-        if depth > 1 or width > WIDEST_KERNEL:
+        if not isinstance(node.op, ops.Conv) or depth > 1 or width > WIDEST_KERNEL:
             return False
         plain = filters_of(node).plain
         return plain is not None and not plain.requantiser.is_wide

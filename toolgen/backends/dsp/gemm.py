@@ -84,7 +84,7 @@ def choose(gemm: Gemm, pixels: int, rows: int) -> Choice:
         tiles = [(2, 2), (1, 4)]
     else:
         tiles = [(3, 2), *[(2, 3)] * (pixels % 3 > 0 and gemm.channels > 2), *[(4, 2)] * (pixels % 4 == 0)]
-    choices = []
+    choices: list[Choice] = []
     for tile_pixels, channels in [*tiles, (1, 2)]:
         is_last_resort = (tile_pixels, channels) == (1, 2)
         if (tile_pixels - 1) * gemm.output_stride + WORD * channels <= LARGEST_OFFSET and not (
@@ -220,7 +220,9 @@ class _Template:
         words = [code.load("ldr", window + pixel * gemm.pixel_stride) for pixel in self.pixels]
         inputs = {(0, pixel): code.op("sxtb16", word) for pixel, word in enumerate(words)}
         for pixel, word in enumerate(words):
-            code(f"eor {word}, {word}, #{PAIRED_FLIP}" if gemm.form is Form.PAIRED else f"sxtb16 {word}, {word}, ror #8")
+            code(
+                f"eor {word}, {word}, #{PAIRED_FLIP}" if gemm.form is Form.PAIRED else f"sxtb16 {word}, {word}, ror #8"
+            )
             inputs[1, pixel] = word
         return inputs
 

@@ -219,7 +219,8 @@ def short(requant: Requant, bounds: Bounds, scale_bits: int = 0) -> Scaling | No
     if is_double and not bounds.fit(32, 1 << np.maximum(shifts, 0)):
         return None
     halves = (1 << 30 - shifts) + (_exact(twice.astype(int)) << 30)
-    for left, doubling in ((0, 0), (0, 1), (2, 0), (max(shifts.max(), 0) + 1, 0), (max(shifts.max(), 0) + 2, 0)):
+    most_left = max(shifts.max(), 0)
+    for left, doubling in ((0, 0), (0, 1), (most_left + 1, 0), (most_left + 2, 0)):
         gained, scaled = scale_bits + left + doubling, multipliers << doubling
         right, lower_words = gained - 1 - shifts, set((halves << gained) % (1 << 32))
         if right.min() < 0 or right.max() > 30 or lower_words not in ({0}, {1 << 31}) or np.abs(scaled).max() >> 31:

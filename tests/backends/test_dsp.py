@@ -1,0 +1,124 @@
+"""The kernels for the DSP extension. For a longer run, set TOOLGEN_GRAPHS to a factor."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.support import random_nets
+from tests.support.nets import Net, check_on_target, kernels_of, samples_for
+from tests.support.target import run_on_target
+from tests.support.wide_nets import wide_graph
+from toolgen import ir, pte
+from toolgen.ir import ops
+
+FACTOR = int(os.environ.get("TOOLGEN_GRAPHS", "1"))
+BOARDS = ("mps2_an386", "mps2_an500", "mps2_an505")
+ON_M4 = {"kernels": "dsp", "board": BOARDS[0]}
+
+
+class TrainedNet(Net):
+    """Weights stay above -128, as quantisers leave them. Only such weights can be paired."""
+
+    def bytes(self, *shape):
+        return np.maximum(super().bytes(*shape), -127)
+
+
+def check_each_layer(graph, seed=0, samples=None):
+    samples = samples or samples_for(graph)
+    expected = [ir.Reference(graph).run(sample) for sample in samples]
+    assert np.mean([(a != b).any() for a, b in zip(*expected[:2], strict=True)]) > 0.7
+    results = run_on_target(pte.write(graph), samples, kernels="dsp", board=BOARDS[seed % 3], interrupts=seed % 2 == 1)
+    made_by = {tensor: node for node in graph.nodes for tensor in node.outputs}
+    for want, got in zip(expected, results, strict=True):
+        for port, *pair in zip(graph.outputs, got, want, strict=True):
+            node = made_by[port.tensor]
+            np.testing.assert_array_equal(*pair, err_msg=f"{node.origin.layer} on {node.inputs}")
+
+
+def fall_backs(graph):
+    return {op for op, kernel in kernels_of(graph, **ON_M4) if not kernel.startswith("dsp")}
+
+
+@pytest.mark.parametrize("seed", range(12 * FACTOR))
+def test_random_graphs(seed):
+    graph = random_nets.random_graph(70_000 + seed)
+    check_on_target(graph, kernels="dsp", board=BOARDS[seed % 3], interrupts=seed % 2 == 1)
+
+
+@pytest.mark.parametrize("seed", range(3 * FACTOR))
+def test_random_layers_of_16_bits(seed):
+    check_each_layer(wide_graph(seed), seed)
+
+
+@pytest.mark.parametrize("seed", range(6 * FACTOR))
+def test_short_chains_of_convolutions(seed):
+    """With long rows, which are taken in segments, and tall tensors, whose line buffers start afresh."""
+    net, outputs = TrainedNet(seed, stock=seed % 2 == 0), []
+    layers = random_nets.conv, random_nets.pointwise, random_nets.grouped, random_nets.grouped, random_nets.residual
+    for _ in range(6):
+        size = net.pick((1, 1), (1, 5), (1, 290), (3, 61), (45, 4), (7, 7), (6, 13))
+        x = net.input(net.pick(1, 1, 1, 2), *size, net.pick(1, 2, 3, 4, 6, 8, 13, 20))
+        for _ in range(net.between(1, 3)):
+            x = net.pick(*layers)(net, x) if x.size < 8000 else x
+        outputs.append(net.pick(random_nets.pointwise, random_nets.grouped)(net, x))
+    graph = net.finish(*outputs)
+    kernels = [kernel for op, kernel in kernels_of(graph, **ON_M4) if op == "conv"]
+    assert np.mean([kernel.startswith("dsp") for kernel in kernels]) > 0.8  # plain C may win on a single pixel
+    check_each_layer(graph, seed)
+
+
+@pytest.mark.parametrize("stock", [False, True])
+@pytest.mark.parametrize("kernel", [1, 5])
+@pytest.mark.parametrize("channels", [(8, 20), (20, 8)])
+def test_a_long_row_is_overwritten_in_place(stock, kernel, channels):
+    net = TrainedNet(1, stock)
+    x = net.conv(net.input(1, 1, 401, channels[0]), channels[1], (1, kernel), before=(0, kernel // 2))
+    y = net.conv(x, channels[1], (1, kernel), (1, 1 + stock), (0, kernel - 1), groups=channels[1])
+    check_on_target(net.finish(net.conv(y, 2)), fall_backs=(), **ON_M4)
+
+
+def test_every_way_to_requantise_on_every_sum():
+    """A ramp puts sums on each tie, of both signs. The biases of 2^30 are those of channels that training killed."""
+    net, outputs = Net(), []
+    x, half, full = net.input(1, 1, 256, 4), 1 << 30, 2**31 - 1
+    weights = np.zeros((4, 1, 1, 4), np.int8)
+    weights[..., 1] = 1
+    factors = [
+        ([half] * 4, [-1, -2, -3, -1], [0, 1, -1, 7]),
+        ([half] * 4, [0, -1, -2, 1], [0] * 4),
+        ([half, half // 2, half // 8, 5], [0] * 4, [0] * 4),
+        ([half, full, -half, half + 1], [2, 0, -1, -1], [0] * 4),
+        ([half, half, full, half], [-1, -25, -31, -2], [0, half, -half, 0]),
+        ([half, half, full, half], [-1, -22, -23, 3], [0, half - 2**22, 2**22 - half, half]),
+    ]
+    clamps = [
+        (0, -128, 127),
+        (-128, -128, 127),
+        (5, 5, 127),
+        (-128, -128, -90),
+        (3, -13, 18),
+        (9, -40, 50),
+        (0, -9, -9),
+    ]
+    for (multipliers, shifts, bias), clamp in ((each, clamp) for each in factors for clamp in clamps):
+        op = ops.Conv(weights, np.array(bias, np.int32), 0, ir.Requant(multipliers, shifts, *clamp), ir.Window((1, 1)))
+        outputs += [net.add(op, x), net.add(replace(op, weights=weights[..., 1:2].copy()), x)]
+    ramp = np.arange(-128, 128).astype(np.int8).repeat(4).reshape(x.shape)
+    check_each_layer(net.finish(*outputs), samples=[[ramp], [ramp[:, :, ::-1]]])
+
+
+@pytest.mark.parametrize(("dtype", "depths"), [(np.int8, (516, 520, 4000)), (np.int16, (516, 517, 4000))])
+def test_sums_on_either_side_of_what_a_register_holds(dtype, depths):
+    """Weights of 127 on the least input pass 24 bits for int8, and 32 for int16, just beyond the first depth."""
+    net, outputs, limits = Net(), [], np.iinfo(dtype)
+    rounding = ir.Rounding.SINGLE if dtype == np.int16 else ir.Rounding.DOUBLE
+    for depth, rows in ((depth, rows) for depth in depths for rows in (1, 5)):
+        weights = np.stack([np.full(depth, value, np.int8) for value in (127, -127, 1)])
+        requant = ir.Requant.of([3e-3 / depth] * 3, 0, dtype=np.dtype(dtype), rounding=rounding)
+        op = ops.Linear(weights, np.zeros(3, np.int32), 0, requant)
+        outputs.append(net.add(op, net.input(rows, depth, dtype=dtype)))
+    graph = net.finish(*outputs)
+    samples = [[np.full(port.tensor.shape, n, dtype) for port in graph.inputs] for n in (limits.min, limits.max, 5)]
+    check_on_target(graph, samples, fall_backs=(), **ON_M4)
