@@ -35,7 +35,7 @@ class Windows:
     group_stride: int = 0
 
 
-def _has_long_sums(node: Node) -> bool:
+def has_long_sums(node: Node) -> bool:
     op = node.op
     assert isinstance(op, ops.Conv | ops.Linear)
     return op.requant.rounding is Rounding.SINGLE and op.largest_sums(node.inputs[0].dtype).max() > INT32_MAX
@@ -44,7 +44,7 @@ def _has_long_sums(node: Node) -> bool:
 def _factors(node: Node) -> Factors | None:
     op = node.op
     assert isinstance(op, ops.Conv | ops.Linear)
-    if not _has_long_sums(node):
+    if not has_long_sums(node):
         return Factors.of(op.requant)
     return Factors.of_long_sums(op.requant, op.largest_sums(INT16)) if node.inputs[0].dtype == INT16 else None
 
@@ -66,6 +66,12 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
     def name(self) -> str:  # type: ignore[override]
         return f"helium_{self.kind}_{type_suffix(self.x.dtype, self.y.dtype)}"
 
+    def product_cycles(self, pixels: int, chunks: int) -> float:
+        """Of the calls for a run of pixels, as fitted to rendered routines. The calls themselves are left out."""
+        channels, shares_inputs = self.layer.output[3], self.layer.groups == 1
+        per_chunk = {(True, True): 2.05, (True, False): 2.5, (False, True): 2.8, (False, False): 4}
+        return pixels * channels * (per_chunk[shares_inputs, pixels > 1] * chunks + 1.7)
+
     def panel(self, pixels: int) -> int:
         """How many output channels one call makes."""
         weights = self.layer.op.weights
@@ -79,7 +85,7 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
         assert factors
         shape = gemm.Gemm(
             windows.chunks, channels, windows.count, windows.stride, channels * self.output_size,
-            Scaling.of(op.requant, factors), self.input_size, _has_long_sums(self.node),
+            Scaling.of(op.requant, factors, op.largest_sums(self.x.dtype)), self.input_size, has_long_sums(self.node),
         )  # fmt: skip
         parameters = gemm.channel_parameters(shape, op.folded_bias, factors)
         if groups == 1:
@@ -114,6 +120,10 @@ class Pointwise(Convolution):
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         return ConvLayer.of(node).is_pointwise and super().accepts(node, target)
+
+    def cycles(self) -> float:
+        chunks = -(-self.layer.input[3] * self.input_size // VECTOR_BYTES)
+        return self.product_cycles(self.y.size // self.layer.output[3], chunks)
 
     def footprint(self) -> Footprint:
         layer, channels = self.layer, self.layer.output[3]
@@ -152,6 +162,12 @@ class Windowed(Convolution):
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         return not ConvLayer.of(node).is_pointwise and super().accepts(node, target)
+
+    def cycles(self) -> float:
+        (batch, height, width, _), window = self.y.shape, self.layer.op.window
+        chunks = len(self.lines.spread(self.layer.op.weights[:1])[0])
+        fills = (height - 1) * min(window.stride[0], window.span[0]) + window.span[0]
+        return batch * (fills * self.lines.fill_cycles + height * self.product_cycles(width, chunks))
 
     def footprint(self) -> Footprint:
         """A row reads only the input rows that are new to it."""

@@ -79,8 +79,13 @@ def blocks(gemm: Gemm, tile: Tile) -> Iterator[Block]:
         yield [range(first, min(first + LANES, gemm.channels))]
 
 
-def lanes_in_order(channels: range) -> list[int]:
-    return [lane for lane in LANE_ORDER if lane < len(channels)]
+def passes(gemm: Gemm, tile: Tile, channels: range) -> list[list[int]]:
+    """The lanes of a vector that are made together, in each pass over the windows."""
+    lanes = [lane for lane in LANE_ORDER if lane < len(channels)]
+    if tile.pixels == 1:  # there are accumulators to spare
+        return [lanes]
+    size = 1 if gemm.group_channels == 1 else 2  # depthwise filters share no input
+    return [lanes[start : start + size] for start in range(0, len(lanes), size)]
 
 
 def channel_parameters(gemm: Gemm, bias: Array, factors: Factors) -> list[Array]:
@@ -90,12 +95,13 @@ def channel_parameters(gemm: Gemm, bias: Array, factors: Factors) -> list[Array]
 
 
 def pack(gemm: Gemm, tile: Tile, filters: Array, parameters: list[Array]) -> Array:
-    """For each vector of channels: the filters [channels, chunks, weights] chunk by chunk, then the parameters."""
+    """For each vector of channels: each pass's filters [channels, chunks, weights] by chunks, then parameters."""
     parts = []
     for block in blocks(gemm, tile):
         for channels in block:
-            parts.append(filters[[channels[lane] for lane in lanes_in_order(channels)]].swapaxes(0, 1).ravel())
+            for lanes in passes(gemm, tile, channels):
+                parts.append(filters[[channels[lane] for lane in lanes]].swapaxes(0, 1).ravel())
             for values in parameters:
-                parts.append(lanes := np.zeros(LANES, values.dtype))
-                lanes[: len(channels)] = values[channels]
+                parts.append(vector := np.zeros(LANES, values.dtype))
+                vector[: len(channels)] = values[channels]
     return np.concatenate([part.view(INT8) for part in parts])

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import count, product
+from itertools import count, islice, product
 
 from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
-from toolgen.backends.helium.gemm import LANES, Block, Gemm, Tile, blocks, lanes_in_order
+from toolgen.backends.helium.gemm import LANES, Block, Gemm, Tile, blocks, passes
 from toolgen.backends.helium.requant import narrow_to, scale_long_sums
 from toolgen.backends.helium.vectors import VECTOR_BYTES, load_as, to_lanes
 
 PARAMETERS = "const void *input, void *output, const int8_t *filters"
 LARGEST_TILE = 4  # pixels
-MOST_RESIDENT_CHUNKS = 4
+LARGEST_DEPTHWISE_TILE = 5
+MOST_RESIDENT_CHUNKS = 6
 LONGEST_UNROLLED_WINDOW = 10  # chunks
 LONGEST_UNROLLED_CHANNELS = 8  # blocks times chunks times pixels
-FINALISTS = 4  # only these are scheduled, which is the slow part
+FINALISTS = 6  # only these are scheduled, which is the slow part
 CYCLES_PER_INSTRUCTION_OF_CODE = 0.05  # so that a tile twice as long must be a little faster
 
 
@@ -30,19 +31,24 @@ class Choice:
 
 @cache
 def choose(gemm: Gemm) -> Choice:
-    choices = []
-    for pixels, channels in product(range(min(1 if gemm.long_sums else LARGEST_TILE, gemm.pixels), 0, -1), (8, 4)):
+    choices: list[Choice] = []
+    largest = 1 if gemm.long_sums else LARGEST_DEPTHWISE_TILE if gemm.group_channels == 1 else LARGEST_TILE
+    for pixels, channels in product(range(min(largest, gemm.pixels), 0, -1), (8, 4)):
         if channels > max(gemm.channels, LANES) or (gemm.group_channels and channels % gemm.group_channels):
             continue
         can_stay = not gemm.group_channels and len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW
-        for resident in range(min(pixels * len(gemm.chunks), MOST_RESIDENT_CHUNKS) if can_stay else 0, -1, -1):
-            with suppress(OutOfRegisters):
-                tile = Tile(pixels, channels, resident)
-                choices.append(Choice(tile, Routine((_LongSums if gemm.long_sums else _Template)(gemm, tile).code)))
-                break
+        most = min(pixels * len(gemm.chunks), MOST_RESIDENT_CHUNKS) if can_stay else 0
+        # The most chunks that fit may leave the scheduler no freedom, so one fewer is tried as well.
+        choices += islice(_fitting(gemm, (Tile(pixels, channels, resident) for resident in range(most, -1, -1))), 2)
     choices.sort(key=lambda each: each.routine.least_cycles + CYCLES_PER_INSTRUCTION_OF_CODE * each.routine.size)
     finalists = choices[:FINALISTS]
     return min(finalists, key=lambda each: each.routine.cycles + CYCLES_PER_INSTRUCTION_OF_CODE * each.routine.size)
+
+
+def _fitting(gemm: Gemm, tiles: Iterator[Tile]) -> Iterator[Choice]:
+    for tile in tiles:
+        with suppress(OutOfRegisters):
+            yield Choice(tile, Routine((_LongSums if gemm.long_sums else _Template)(gemm, tile).code))
 
 
 def _adjacent_runs(chunks: Sequence[int]) -> Iterator[range]:
@@ -77,17 +83,31 @@ class _Template:
             self.all_channels(rest)
 
     def pointers(self) -> tuple[list[Pointer], list[Pointer], Pointer]:
-        # int16 inputs need their weights widened, which a load does only through r0 to r7.
-        second_input, filters = ("r7", "r9") if self.gemm.input_size == 1 else ("r9", "r7")
-        for register, argument in ((filters, "r2"), ("r3", "r1"), ("r5", "r0"), (second_input, "r0")):
-            self.code(f"mov {register}, {argument}")
-        return [Pointer("r5"), Pointer(second_input)], [Pointer("r1"), Pointer("r3")], Pointer(filters)
+        """Four to share between inputs and outputs. Narrowing stores and widening loads take only r0 to r7."""
+        filters, last = ("r9", "r7") if self.gemm.input_size == 1 else ("r7", "r9")
+        if self.gemm.group_channels:
+            input_count = 1 if self.gemm.group_channels == 1 and self.tile.pixels > 1 else 2
+        else:
+            input_count = min(self.tile.pixels, 3)
+        registers = ["r1", "r3", "r5", last]
+        outputs, inputs = registers[: min(4 - input_count, self.tile.pixels)], registers[-input_count:]
+        self.code(f"mov {filters}, r2")
+        for register in outputs[1:] + inputs:
+            self.code(f"mov {register}, {'r1' if register in outputs else 'r0'}")
+        return list(map(Pointer, inputs)), list(map(Pointer, outputs)), Pointer(filters)
+
+    def pointer_for(self, pixel: int, pointers: list[Pointer]) -> Pointer:
+        return pointers[pixel % self.tile.pixels * len(pointers) // self.tile.pixels]
 
     def input(self, pixel: int, lane: int, channel: int, chunk: int, into: str | None = None) -> str:
         if (pixel, chunk) in self.resident:
             return self.resident[pixel, chunk]
         gemm = self.gemm
-        pointer = self.inputs[(lane // 2 if gemm.group_channels else pixel % self.tile.pixels) % len(self.inputs)]
+        pointer = (
+            self.inputs[lane * len(self.inputs) // LANES]
+            if gemm.group_channels
+            else self.pointer_for(pixel, self.inputs)
+        )
         offset = pixel * gemm.pixel_stride + gemm.window_offset(channel) + gemm.chunks[chunk]
         return self.code.load(load_as(gemm.input_size, 8 * gemm.input_size), pointer + offset, into)
 
@@ -120,23 +140,31 @@ class _Template:
             filters += self.filter_bytes(len(channels)) + gemm.parameter_bytes
         for pixel in pixels:
             even, odd = vectors[0][pixel], vectors[1][pixel] if len(vectors) > 1 else None
-            target = self.outputs[pixel % self.tile.pixels % len(self.outputs)] + pixel * gemm.output_stride
+            target = self.pointer_for(pixel, self.outputs) + pixel * gemm.output_stride
             store = narrow_to(code, even, odd, gemm.scaling.output, offset)
             code.store(store, even, target + block[0].start * gemm.output_size, predicated=len(block[0]) < LANES)
         return filters
 
     def scaled_sums(self, pixels: range, channels: range, filters: Pointer) -> tuple[dict[int, str], int]:
         """A vector for each pixel, and what is still to be added to it for the zero point."""
-        code, lanes = self.code, lanes_in_order(channels)
-        sums, half = {pixel: code.vector() for pixel in pixels}, (len(lanes) + 1) // 2
-        # A single pixel has accumulators to spare for four channels at once.
-        for together in filter(None, [lanes] if len(pixels) == 1 else [lanes[:half], lanes[half:]]):
-            totals = {pixel: {lane: code.accumulator() for lane in together} for pixel in pixels}
-            self.dot_products(totals, channels, filters, sums)
-        offsets = count(self.filter_bytes(len(channels)), VECTOR_BYTES)
+        code, sums, parameters = self.code, {pixel: self.code.vector() for pixel in pixels}, filters
+        waiting: Totals = {pixel: {} for pixel in pixels}
+
+        def finish(pixel: int, totals: dict[int, str]) -> None:
+            """One instruction fills lanes 0 and 2, or 1 and 3, so a total may wait for its partner."""
+            waiting[pixel] |= totals
+            if all(lane ^ 2 in waiting[pixel] or lane ^ 2 >= len(channels) for lane in waiting[pixel]):
+                to_lanes(code, waiting[pixel], sums[pixel])
+                waiting[pixel] = {}
+
+        for lanes in passes(self.gemm, self.tile, channels):
+            totals = {pixel: {lane: code.accumulator() for lane in lanes} for pixel in pixels}
+            self.dot_products(totals, channels, parameters, finish)
+            parameters += self.filter_bytes(len(lanes))
+        offsets = count(0, VECTOR_BYTES)
 
         def next_parameter() -> str:
-            return code.load("vldrw.32", filters + next(offsets))
+            return code.load("vldrw.32", parameters + next(offsets))
 
         bias = next_parameter()
         for x in sums.values():
@@ -146,10 +174,13 @@ class _Template:
     def multiply(self, total: str, x: str, weights: str, is_first: bool) -> None:
         self.code(f"{'vmlav' if is_first else 'vmlava'}.s{8 * self.gemm.input_size} {total}, {x}, {weights}")
 
-    def dot_products(self, totals: Totals, channels: range, filters: Pointer, sums: dict[int, str]) -> None:
-        """Accumulate whole windows. A pixel's totals move to its vector in `sums` as soon as they are complete."""
-        gemm, code, order, first_pixel = self.gemm, self.code, lanes_in_order(channels), min(totals)
-        first_lane, chunk_bytes = next(iter(totals[first_pixel])), gemm.chunk_weights * len(order)
+    def dot_products(
+        self, totals: Totals, channels: range, filters: Pointer, finish: Callable[[int, dict[int, str]], None]
+    ) -> None:
+        """Accumulate whole windows. `finish` gets each pixel's totals as soon as they are complete."""
+        gemm, code, first_pixel = self.gemm, self.code, min(totals)
+        order = list(totals[first_pixel])
+        first_lane, chunk_bytes = order[0], gemm.chunk_weights * len(order)
 
         def first_input(chunk: int, into: str | None = None) -> str:
             return self.input(first_pixel, first_lane, channels[first_lane], chunk, into)
@@ -165,8 +196,8 @@ class _Template:
                         source = filters + chunk * chunk_bytes + gemm.chunk_weights * order.index(lane)
                         weights[lane] = code.load(load_as(1, 8 * gemm.input_size), source)
                     self.multiply(total, inputs[window], weights[lane], chunk == 0)
-                if sums and chunk == len(gemm.chunks) - 1:
-                    to_lanes(code, lanes, sums[pixel])
+                if chunk == len(gemm.chunks) - 1:
+                    finish(pixel, lanes)
 
         for run in _adjacent_runs(gemm.chunks):
             if len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW or len(run) < 4:
@@ -195,10 +226,10 @@ class _LongSums(_Template):
 
     def scaled_sums(self, pixels: range, channels: range, filters: Pointer) -> tuple[dict[int, str], int]:
         code, biases = self.code, filters + self.filter_bytes(len(channels))
-        totals = {lane: ", ".join(self.WORDS[lane]) for lane in lanes_in_order(channels)}
+        totals = {lane: ", ".join(self.WORDS[lane]) for lane in passes(self.gemm, self.tile, channels)[0]}
         for lane in sorted(totals):
             code.load("ldrd", biases + 8 * lane, into=totals[lane])
-        self.dot_products({pixels[0]: totals}, channels, filters, {})
+        self.dot_products({pixels[0]: totals}, channels, filters, lambda *_: None)
         low, high = code.vector(), code.vector()
         for word, vector in enumerate((low, high)):
             to_lanes(code, {lane: self.WORDS[lane][word] for lane in totals}, vector)

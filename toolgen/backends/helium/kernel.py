@@ -9,7 +9,7 @@ from toolgen.ir import Node
 
 class HeliumKernel(Kernel[AnOp]):
     cycles_per_mac = 0.2
-    cycles_per_element = 2
+    cycles_per_element = 2.0
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:

@@ -81,6 +81,13 @@ class LineBuffer:
         drift = (self.output_size[0] - 1) * self.window.stride[0] * self.unit
         return self.groups * self.plane + self.padding.shared * self.column + drift
 
+    @property
+    def fill_cycles(self) -> float:
+        if self.offsets is not None:
+            return 10 + 1.4 * self.columns * self.groups * self.depth
+        runs = 1 if self.is_contiguous else self.columns * self.groups
+        return 10 + 4 * runs * -(-self.columns * self.groups * self.unit // runs // VECTOR_BYTES)
+
     def spread(self, weights: Array) -> tuple[tuple[int, ...], Array]:
         """The offsets of the fewest chunks that cover a window, and filters [O, Kh, Kw, depth] laid over them."""
         (down, across), (_, height, width, depth) = self.window.dilation, weights.shape

@@ -9,8 +9,7 @@ import numpy as np
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import Loop
 from toolgen.backends.helium.kernel import HeliumKernel
-from toolgen.backends.helium.requant import splat
-from toolgen.backends.helium.vectors import UNITS, copy_run, lanes_reaching, store_from
+from toolgen.backends.helium.vectors import UNITS, copy_run, fill_call, lanes_reaching, store_from
 from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.portable import movement as portable
 from toolgen.ir import Node
@@ -68,10 +67,8 @@ class Mover(HeliumKernel[AnOp], portable.Mover[AnOp]):
     def fill(self, context: EmitContext, value: float) -> str:
         if (size := self.y.dtype.itemsize) not in UNITS:
             return super().fill(context, value)
-        code = Code(vectors=4)
         pattern = int(np.array(value).astype(self.y.dtype).view(f"i{size}"))
-        copy_run(code, TARGET, splat(code, pattern, 8 * size), self.y.nbytes)
-        return f"{context.routine('set', 'void *target', Routine(code).text)}(output);"
+        return fill_call(context, "output", pattern, size, self.y.nbytes)
 
 
 class Copy(portable.Copy, Mover):

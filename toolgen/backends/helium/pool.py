@@ -7,8 +7,8 @@ import numpy as np
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import minus, plus
 from toolgen.backends.helium.kernel import HeliumKernel
-from toolgen.backends.helium.requant import OutputRange, limit, narrow_to, splat
-from toolgen.backends.helium.vectors import VECTOR_BYTES, copy_run, load_as, store_from
+from toolgen.backends.helium.requant import OutputRange, limit, narrow_to
+from toolgen.backends.helium.vectors import VECTOR_BYTES, fill_call, load_as, store_from
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.shapes import row_pointer, window_reads
 from toolgen.ir import Node, ops
@@ -121,14 +121,10 @@ class Pool(HeliumKernel[ops.AvgPool | ops.MaxPool]):
             for first in (True, False)
         )
         line = plus("(int8_t *)scratch", window.before[1] * self.channels * self.line_size)
-        neutral = 0 if self.averages else limits_of(self.x.dtype)[0]
-        code = Code(vectors=4)
-        copy_run(code, TARGET, splat(code, neutral, 8 * self.line_size), self.line_bytes)
-        padding = ""
+        neutral, padding = 0 if self.averages else limits_of(self.x.dtype)[0], ""
         if window.before[1] or window.after[1]:
-            padding = (
-                f"if (row == 0) {{\n    {context.routine('set', 'void *target', Routine(code).text)}(scratch);\n}}\n"
-            )
+            fill = fill_call(context, "scratch", neutral, self.line_size, self.line_bytes)
+            padding = f"if (row == 0) {{\n    {fill}\n}}\n"
         return (
             f"const int top = {top}, bottom = top + {window.kernel[0]};\n"
             f"const int first = top > 0 ? top : 0, end = bottom < {height} ? bottom : {height};\n"
@@ -146,3 +142,47 @@ def _divide(code: Code, x: str, reciprocal: str, shift: str | None = None) -> No
     code(f"vshl.i32 {x}, {x}, #{SUM_HEADROOM}")
     code(f"vqdmulh.s32 {x}, {x}, {reciprocal}")
     code(f"vrshl.s32 {x}, {shift}")
+
+
+class GlobalAverage(HeliumKernel[ops.AvgPool]):
+    """Of int8 to one pixel, in one pass: eight channels at a time, with 16-bit sums for as long as those hold."""
+
+    serves = ops.AvgPool
+    name = "helium_global_avg_pool_s8"
+    cycles_per_element = 0.3
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        assert isinstance(node.op, ops.AvgPool)
+        (height, width), is_padded = node.op.window.kernel, node.op.window.padded
+        is_global = node.output.shape[1] == 1 and width == node.inputs[0].shape[2] and not is_padded
+        return is_global and node.output.dtype == INT8 and height * width <= LARGEST_AVERAGE[INT8]
+
+    def footprint(self) -> Footprint:
+        return Footprint(over_read=VECTOR_BYTES)
+
+    def emit(self, context: EmitContext) -> str:
+        code, (batch, _, width, channels) = Code(vectors=4), self.x.shape
+        pixels, output = self.op.window.kernel[0] * width, OutputRange(8, 0, *self.op.bounds(INT8), fits_16_bits=True)
+
+        def eight_channels(start: int, partial: bool) -> None:
+            halves: list[str] = []
+            for first in range(0, pixels, TALLEST_SUM):
+                source = SOURCE + first * channels + start
+                total = code.load("vldrb.s16", source)
+                with code.loop(min(pixels - first, TALLEST_SUM) - 1, {SOURCE: channels}):
+                    code(f"vadd.i16 {total}, {total}, {code.load('vldrb.s16', source + channels)}")
+                for index, widen in enumerate(("vmovlb.s16", "vmovlt.s16")):
+                    half = code.new(widen, total)
+                    if first:
+                        code(f"vadd.i32 {halves[index]}, {halves[index]}, {half}")
+                    else:
+                        halves.append(half)
+            for half in halves:
+                _divide(code, half, code.number(min((1 << 31) // pixels + 1, INT32_MAX)))
+            code.store(narrow_to(code, halves[0], halves[1], output), halves[0], TARGET + start, predicated=partial)
+
+        with code.loop(batch, {SOURCE: self.x.size // batch, TARGET: channels}):
+            code.sweep(channels, 8, {SOURCE: 1, TARGET: 1}, eight_channels, unroll=1)
+        function = context.routine("global_average", "int8_t *output, const int8_t *input", Routine(code).text)
+        return f"{function}(output, input0);"

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolgen.asm import Code
 from toolgen.ir import Array, Requant, Rounding
-from toolgen.ir.fixed_point import INT32_MAX, wide
+from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, wide
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,13 @@ class OutputRange:
     zero_point: int
     low: int
     high: int
+    fits_16_bits: bool = False  # before the clamp, for any input. That saves a saturating instruction
 
     @classmethod
-    def of(cls, requant: Requant) -> OutputRange:
-        return cls(8 * requant.dtype.itemsize, requant.zero_point, requant.low, requant.high)
+    def of(cls, requant: Requant, largest_sums: ArrayLike = 1 << 62) -> OutputRange:
+        factors = np.ldexp(np.abs(requant.multipliers).astype(np.float64), requant.shifts - 31)
+        fits = bool(np.max(factors * largest_sums) + abs(requant.zero_point) + 2 < HIGHEST)
+        return cls(8 * requant.dtype.itemsize, requant.zero_point, requant.low, requant.high, fits)
 
     @property
     def hides_negative_ties(self) -> bool:
@@ -82,9 +86,9 @@ class Scaling:
     output: OutputRange
 
     @classmethod
-    def of(cls, requant: Requant, factors: Factors) -> Scaling:
+    def of(cls, requant: Requant, factors: Factors, largest_sums: ArrayLike) -> Scaling:
         shifts = bool(factors.left.any()), bool(factors.right.any()), bool(factors.right.all())
-        return cls(requant.rounding, *shifts, OutputRange.of(requant))
+        return cls(requant.rounding, *shifts, OutputRange.of(requant, largest_sums))
 
     @property
     def operand_count(self) -> int:
@@ -150,9 +154,10 @@ def narrow_to(code: Code, even: str, odd: str | None, output: OutputRange, offse
     if offset and output.bits == 16:
         for x in filter(None, (even, odd)):
             code(f"vqadd.s32 {x}, {x}, {code.number(offset)}")
-    code(f"vqmovnb.s32 {even}, {even}")
+    if not output.fits_16_bits:
+        code(f"vqmovnb.s32 {even}, {even}")
     if odd:
-        code(f"vqmovnt.s32 {even}, {odd}")
+        code(f"vsli.32 {even}, {odd}, #16" if output.fits_16_bits else f"vqmovnt.s32 {even}, {odd}")
     if output.bits == 8:
         if offset:
             code(f"vqadd.s16 {even}, {even}, {code.number(offset)}")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from toolgen.asm import Code, Pointer
-from toolgen.backends.helium.requant import OutputRange, narrow_to, round_ties_outwards, scale_uniformly
+from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.helium.requant import OutputRange, narrow_to, round_ties_outwards, scale_uniformly, splat
+from toolgen.backends.kernel import EmitContext
 from toolgen.ir import Requant, Tensor
 from toolgen.ir.tensor import limits_of
 
@@ -95,6 +96,13 @@ def copy_run(code: Code, target: Pointer, source: Pointer | str, length: int) ->
 
     pointers = [pointer for pointer in (target, source) if isinstance(pointer, Pointer)]
     code.sweep(length, VECTOR_BYTES, dict.fromkeys(pointers, 1), one, unroll=4 if length <= 64 else 1)
+
+
+def fill_call(context: EmitContext, target: str, value: int, size: int, length: int) -> str:
+    """The C statement that repeats an element of `size` bytes over `length` bytes."""
+    code = Code(vectors=4)
+    copy_run(code, Pointer("r0"), splat(code, value, 8 * size), length)
+    return f"{context.routine('set', 'void *target', Routine(code).text)}({target});"
 
 
 def lanes_reaching(offset: Callable[[int], int], size: int = 1) -> int:
