@@ -37,10 +37,15 @@ class Calls:
     inputs: list[np.ndarray]
     float_outputs: list[np.ndarray] = field(default_factory=list)
     resets: np.ndarray | None = None  # bool: the state is reset before this call
-    labels: np.ndarray | None = None  # [calls] or [calls, batch]; NO_LABEL in the middle of a stream
+    labels: np.ndarray | None = None  # [calls] or [calls, batch]; NO_LABEL for a call that has none
+    targets: np.ndarray | None = None  # for regression: shaped as the first output; NaN for a call that has none
 
     def __len__(self) -> int:
         return len(self.inputs[0])
+
+    def take(self, rows: np.ndarray) -> "Calls":
+        optional = (None if array is None else array[rows] for array in (self.resets, self.labels, self.targets))
+        return Calls([array[rows] for array in self.inputs], [array[rows] for array in self.float_outputs], *optional)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What an export is asked for. Each field is an option of the same name."""
+"""What an export is asked for. Each field but the last is an option of the same name."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -18,6 +18,7 @@ class ExportOptions:
     strict: bool = False  # precision=auto may not widen to float
     min_accuracy: float | None = None  # top-1, as a share from 0 to 1
     min_sqnr: float | None = None  # dB
+    several_models: bool = False  # no option: a layer that keep_float= names may then belong to another model
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=str)
