@@ -115,8 +115,9 @@ def is_lively(port, stored):
     return at_limit.mean() < 0.5
 
 
-def export_file(path, **options):
-    data, samples = pipeline.export(Path(path), ExportOptions(**options))
+def export_file(path, precision="int8", **options):
+    """In int8 unless a test says otherwise, since widening would hide a fault in an 8-bit lowering."""
+    data, samples = pipeline.export(Path(path), ExportOptions(precision=precision, **options))
     return Exported(data, samples, pte.parse(data))
 
 

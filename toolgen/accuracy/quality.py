@@ -1,4 +1,4 @@
-"""How close a quantised model is to the float one, on the host and on the target alike."""
+"""A quantised model's figures and the floors that they are held to, on the host and on the target alike."""
 
 import math
 from collections.abc import Sequence
@@ -8,16 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from toolgen.accuracy.fidelity import Fidelity, Yardstick, decibels
 from toolgen.accuracy.samples import NO_LABEL, Calls
 from toolgen.support.errors import ToolgenError
 
-EXACT_DB = 140.0  # what is shown where there is no error at all
 POOR_DB = 15
 WORST_LAYERS = 3
-HOW_TO_MEND = (
-    "Try other samples, calibration=histogram, keep_float= or quantisation-aware training. An input has one scale: "
-    "if its features differ much in range, normalise them outside the model, or add the input to keep_float=."
-)
+RATIO_NAMES = {
+    "sqnr_db": "signal-to-noise ratio",
+    "validation_sqnr_db": "signal-to-noise ratio on validation()",
+    "centred_sqnr_db": "signal-to-noise ratio about the mean",
+    "channel_sqnr_db": "signal-to-noise ratio in the worst channel",
+    "sample_sqnr_db": "signal-to-noise ratio without the loudest samples",
+}
+HOW_TO_MEND = "Try precision=auto, other samples, keep_int16=, keep_float= or quantisation-aware training."
+
+
+@dataclass(frozen=True)
+class Floors:
+    min_accuracy: float | None = None  # top-1, as a share
+    min_sqnr: float | None = None  # dB, for every one of the ratios
 
 
 @dataclass
@@ -38,8 +48,7 @@ class Tally:
 
     @property
     def sqnr_db(self) -> float:
-        ratio = self.signal / self.noise if self.noise else math.inf
-        return round(min(max(10 * math.log10(ratio or 1e-30), -EXACT_DB), EXACT_DB), 2)
+        return decibels(self.signal, self.noise)
 
 
 def sqnr_db(calls: Calls, outputs: Sequence[np.ndarray]) -> float:
@@ -66,28 +75,62 @@ def top1(calls: Calls, outputs: Sequence[np.ndarray]) -> float:
     return float((guesses == labels)[labels != NO_LABEL].mean())
 
 
+def rmse(calls: Calls, outputs: Sequence[np.ndarray]) -> float:
+    """The root-mean-square error against the regression targets, over the first calls."""
+    assert calls.targets is not None
+    return float(np.sqrt(np.nanmean(np.square(outputs[0] - calls.targets[: len(outputs[0])], dtype=np.float64))))
+
+
+def task_scores(calls: Calls, outputs: Sequence[np.ndarray]) -> dict[str, float]:
+    """top1 or rmse, each `_float` and `_quantised`, if the first calls have labels or targets."""
+    count = len(outputs[0])
+    results = {"float": [array[:count] for array in calls.float_outputs], "quantised": outputs}
+    if calls.labels is not None and (calls.labels[:count] != NO_LABEL).any():
+        return {f"top1_{kind}": top1(calls, arrays) for kind, arrays in results.items()}
+    if calls.targets is not None and not np.isnan(calls.targets[:count]).all():
+        return {f"rmse_{kind}": rmse(calls, arrays) for kind, arrays in results.items()}
+    return {}
+
+
+def fidelities(calls: Calls, outputs: Sequence[np.ndarray]) -> list[Fidelity]:
+    """Of each output, over the first calls."""
+    pairs = zip(calls.float_outputs, outputs, strict=True)
+    return [Yardstick(expected).measure(expected[: len(actual)], actual) for expected, actual in pairs]
+
+
+def centred_figures(measured: Sequence[Fidelity]) -> dict[str, float]:
+    """Each of the worst output."""
+    kinds = ("centred", "channel", "sample")
+    return {f"{kind}_sqnr_db": min(getattr(each.ratios, kind) for each in measured) for kind in kinds}
+
+
 def warnings(figures: dict[str, Any]) -> list[str]:
-    lowest = _lowest_db(figures)
+    if "warnings" in figures:
+        return list(figures["warnings"])
+    _, lowest = _lowest_ratio(figures)  # a samples file of version 1 has only figures
     return [f"quantisation leaves only {lowest:.1f} dB against float. {HOW_TO_MEND}"] if lowest < POOR_DB else []
 
 
+def missed_floor(figures: dict[str, Any], min_accuracy: float | None, min_sqnr: float | None) -> str | None:
+    share, (name, lowest) = figures.get("top1_quantised"), _lowest_ratio(figures)
+    if min_accuracy is not None and share is not None and share < min_accuracy:
+        shares = f"{share:.2%} ({figures['top1_float']:.2%} in float)"
+        return f"top-1 accuracy is {shares}, below min_accuracy of {min_accuracy:.2%}"
+    if min_sqnr is not None and lowest < min_sqnr:
+        return f"{name} is {lowest:.1f} dB, below min_sqnr of {min_sqnr:g} dB"
+    return None
+
+
 def check_floors(model: Path, figures: dict[str, Any], min_accuracy: float | None, min_sqnr: float | None) -> None:
-    share, lowest = figures["top1_quantised"], _lowest_db(figures)
-    if min_accuracy is not None and share is None:
-        raise ToolgenError(f"{model}: min_accuracy needs labelled samples. Add validation(), or use min_sqnr.")
-    if min_accuracy is not None and share < min_accuracy:
-        problem = f"top-1 accuracy is {share:.2%} ({figures['top1_float']:.2%} in float)"
-        problem += f", below min_accuracy of {min_accuracy:.2%}"
-    elif min_sqnr is not None and lowest < min_sqnr:
-        problem = f"signal-to-noise ratio is {lowest:.1f} dB, below min_sqnr of {min_sqnr:g} dB"
-    else:
-        return
-    worst = sorted((layer["sqnr_db"], name) for name, layer in figures["layers"].items())[:WORST_LAYERS]
-    layers = ", ".join(f"{name} ({db:.1f} dB)" for db, name in worst)
-    raise ToolgenError(f"{model}: the quantised model's {problem}. The noisiest layers are {layers}. {HOW_TO_MEND}")
+    if min_accuracy is not None and figures.get("top1_quantised") is None:
+        raise ToolgenError(f"{model}: min_accuracy needs samples with classes. Add validation(), or use min_sqnr.")
+    if problem := missed_floor(figures, min_accuracy, min_sqnr):
+        worst = sorted((layer["sqnr_db"], name) for name, layer in figures["layers"].items())[:WORST_LAYERS]
+        layers = ", ".join(f"{name} ({db:.1f} dB)" for db, name in worst)
+        advice = figures.get("diagnosis") or HOW_TO_MEND
+        raise ToolgenError(f"{model}: the quantised model's {problem}. The noisiest layers are {layers}. {advice}")
 
 
-def _lowest_db(figures: dict[str, Any]) -> float:
-    """Over the calibration and the validation samples."""
-    found = (figures.get(key) for key in ("sqnr_db", "validation_sqnr_db"))
-    return min((figure for figure in found if figure is not None), default=EXACT_DB)
+def _lowest_ratio(figures: dict[str, Any]) -> tuple[str, float]:
+    found = ((name, figures[key]) for key, name in RATIO_NAMES.items() if figures.get(key) is not None)
+    return min(found, key=lambda pair: pair[1], default=("", math.inf))

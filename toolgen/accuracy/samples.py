@@ -1,21 +1,24 @@
 """Sample files: the users' `.npz` of inputs and outputs, and the `<name>.samples.npz` that an export leaves."""
 
+import hashlib
 import io
 import json
 import math
+import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import numpy as np
 
 from toolgen.support.errors import ToolgenError
 from toolgen.support.files import write_atomically
 
-VERSION = 1
+VERSION = 2  # 1 has no digest of its .pte, and no regression targets
 MAX_BYTES = 4 << 30
+FREE_BYTES, LARGEST_RATIO = 64 << 20, 200  # beyond the first, a file may unpack to only so many times its size
 NO_LABEL = -1
 
 
@@ -43,7 +46,7 @@ class Calls:
     def __len__(self) -> int:
         return len(self.inputs[0])
 
-    def take(self, rows: np.ndarray) -> "Calls":
+    def take(self, rows: np.ndarray | slice) -> "Calls":
         optional = (None if array is None else array[rows] for array in (self.resets, self.labels, self.targets))
         return Calls([array[rows] for array in self.inputs], [array[rows] for array in self.float_outputs], *optional)
 
@@ -54,37 +57,56 @@ class Samples:
 
     calibration: Calls
     validation: Calls | None = None
-    # sqnr_db, validation_sqnr_db, top1_float, top1_quantised, and layers: {name: {sqnr_db, saturated}}
+    # The figures that report.json shows as a model's `accuracy`.
     accuracy: dict[str, Any] = field(default_factory=dict)
+    pte_digest: str = ""  # of the .pte that the figures were measured on
+
+
+def digest_of_pte(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def write(path: Path, samples: Samples) -> None:
     arrays = {"version": np.array(VERSION), "accuracy": np.array(json.dumps(samples.accuracy, default=float))}
+    arrays["pte_digest"] = np.array(samples.pte_digest)
     for part, calls in (("calibration", samples.calibration), ("validation", samples.validation)):
         if calls is not None:
             named = _numbered("input", calls.inputs) | _numbered("output", calls.float_outputs)
-            optional = {"reset": calls.resets, "label": calls.labels}
+            optional = {"reset": calls.resets, "label": calls.labels, "target": calls.targets}
             arrays |= {f"{part}.{key}": array for key, array in (named | optional).items() if array is not None}
     _save(path, arrays)
 
 
 def read(path: Path) -> Samples:
     arrays = _load(path)
-    if "calibration.input0" not in arrays or "accuracy" not in arrays or arrays.get("version", 0) != VERSION:
-        raise ToolgenError(f"{path} is not a version {VERSION} samples file. Export the model again, or delete it.")
+    if (
+        "calibration.input0" not in arrays
+        or "accuracy" not in arrays
+        or not np.isin(arrays.get("version", 0), (1, VERSION)).all()
+    ):
+        raise ToolgenError(
+            f"{path} is not a samples file of version 1 or {VERSION}. Export the model again, or delete it."
+        )
 
     def calls(part: str) -> Calls:
         inputs, outputs = _series(arrays, f"{part}.input"), _series(arrays, f"{part}.output")
-        return Calls(inputs, outputs, arrays.get(f"{part}.reset"), arrays.get(f"{part}.label"))
+        return Calls(inputs, outputs, *(arrays.get(f"{part}.{key}") for key in ("reset", "label", "target")))
 
     validation = calls("validation") if "validation.input0" in arrays else None
-    return Samples(calls("calibration"), validation, json.loads(str(arrays["accuracy"])))
+    return Samples(
+        calls("calibration"), validation, json.loads(str(arrays["accuracy"])), str(arrays.get("pte_digest", ""))
+    )
 
 
 def read_inputs(path: Path, ports: Sequence[Described] | None = None) -> Calls:
-    """Read a user's `input0`, `input1`, ... and optional `reset`; with `ports`, check them against the model."""
+    """Read a user's `input0`, `input1`, ... and optional `reset`, or a .npy of the one input. `ports` check them."""
     arrays = _load(path)
     inputs = _series(arrays, "input")
+    if ports is not None:  # samples often come without the model's batch axis of 1
+        inputs[: len(ports)] = [
+            array[:, None] if array.ndim and (1, *array.shape[1:]) == tuple(port.shape) else array
+            for array, port in zip(inputs, ports, strict=False)
+        ]
     wanted = [f"input{index}" for index in range(max(1, len(inputs)) if ports is None else len(ports))]
     if {key for key in arrays if key != "reset" and not key.startswith("output")} != set(wanted):
         raise ToolgenError(
@@ -96,7 +118,7 @@ def read_inputs(path: Path, ports: Sequence[Described] | None = None) -> Calls:
         if len(array) != len(inputs[0]):
             raise ToolgenError(f"{path}: input0 has {len(inputs[0])} samples but input{index} has {len(array)}")
     if ports is not None:
-        inputs = [array.astype(port.dtype) for array, port in zip(inputs, ports, strict=True)]
+        inputs = [array.astype(port.dtype, copy=False) for array, port in zip(inputs, ports, strict=True)]
     resets = arrays.get("reset")
     if resets is not None and (resets.shape != (len(inputs[0]),) or not np.isin(resets, (0, 1)).all()):
         raise ToolgenError(f"{path}: reset must be {len(inputs[0])} booleans, one a sample")
@@ -112,7 +134,7 @@ def _check_input(where: str, array: np.ndarray, port: Described | None) -> None:
         raise ToolgenError(f"{where} has type {array.dtype}; it must hold real numbers")
     if array.ndim == 0 or len(array) == 0:
         raise ToolgenError(f"{where} holds no samples; its first axis counts them")
-    if not (finite := np.isfinite(array)).all():
+    if array.dtype.kind == "f" and not (finite := array < np.inf).all():  # minus infinity is a mask
         raise ToolgenError(f"{where} has NaN or infinity in sample {np.argwhere(~finite)[0][0]}")
     if port is None:
         return
@@ -148,27 +170,47 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
 
 def _load(path: Path) -> dict[str, np.ndarray]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-                raise ToolgenError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 30} GiB. Split it.")
-            return {entry.filename.removesuffix(".npy"): _array(archive, entry) for entry in archive.infolist()}
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+                _check_size(path, size, size)
+                return {"input0": _array(file, path.name, size)}
+            with zipfile.ZipFile(file) as archive:
+                entries = archive.infolist()
+                _check_size(path, size, sum(entry.file_size for entry in entries))
+                return {
+                    entry.filename.removesuffix(".npy"): _array(archive.open(entry), entry.filename, entry.file_size)
+                    for entry in entries
+                }
     except OSError as error:
         raise ToolgenError(f"cannot read {path}: {error.strerror or error}") from None
+    except MemoryError:
+        raise ToolgenError(f"{path} does not fit in memory. Split it.") from None
     except ToolgenError:
         raise
     except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
         raise ToolgenError(f"{path} is not a usable .npz file: {error}. Write it with numpy.savez.") from None
 
 
-def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
+def _check_size(path: Path, packed: int, unpacked: int) -> None:
+    if unpacked > MAX_BYTES:
+        raise ToolgenError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 30} GiB. Split it.")
+    if unpacked > max(FREE_BYTES, LARGEST_RATIO * packed):
+        raise ToolgenError(
+            f"{path} unpacks to {unpacked >> 20:,} MiB, more than the limit of {LARGEST_RATIO} times its size. "
+            "If that is meant, write it with numpy.savez, which does not compress."
+        )
+
+
+def _array(file: IO[bytes], name: str, size: int) -> np.ndarray:
     """Look at the header first: NumPy would allocate whatever size it claims."""
     npy = np.lib.format
-    with archive.open(entry) as file:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
-        if dtype.hasobject:
-            raise ValueError(f"{entry.filename} holds Python objects (ragged samples?), which are never unpickled")
-        if math.prod(shape) * dtype.itemsize > entry.file_size:
-            raise ValueError(f"{entry.filename} is cut short")
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
+    file.seek(0)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError(f"{name} holds Python objects (ragged samples?), which are never unpickled")
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"{name} is cut short")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)

@@ -1,14 +1,14 @@
-"""From a PyTorch model to a graph of integer operators. The only package that imports torch."""
+"""The child process of an export, and what a model source may import from toolgen beside `Stream`."""
 
+import importlib
 from typing import Any
 
-__all__ = ["Quantizer"]
+__all__ = ["Quantizer", "nms"]
+_HOMES = {"Quantizer": "toolgen.quantize.quantizer", "nms": "toolgen.importers.torch.nms"}
 
 
 def __getattr__(name: str) -> Any:
     """Import torch only on demand: the export process reports progress before it pays for that."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from toolgen.quantize.quantizer import Quantizer
-
-    return Quantizer
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -10,6 +10,7 @@ import numpy as np
 from toolgen import board as boards
 from toolgen import ir, pte
 from toolgen.accuracy import samples
+from toolgen.accuracy.pairing import read_paired
 from toolgen.report.firmware import VERSION as REPORT_VERSION
 from toolgen.support.errors import ToolgenError
 from toolgen.support.files import read_json
@@ -34,10 +35,7 @@ class Model:
     def samples(self) -> samples.Samples | None:
         if not self.facts["samples"]:
             return None
-        found = samples.read(self.folder / self.facts["samples"])
-        if [array.shape[1:] for array in found.calibration.inputs] != [port.shape for port in self.graph.inputs]:
-            raise ToolgenError(f"{self.name}.samples.npz belongs to another model. Export it again, or delete it.")
-        return found
+        return read_paired(self.folder / self.facts["samples"], self.folder / self.facts["pte"])
 
     def encode(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         return [port.encode(array) for port, array in zip(self.graph.inputs, inputs, strict=True)]

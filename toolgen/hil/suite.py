@@ -1,16 +1,17 @@
 """The `hil` command: test an image on its target, and write hil.xml and hil.json."""
 
 import time
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from toolgen import ir
+from toolgen.accuracy.quality import Floors, missed_floor
 from toolgen.device.options import Connection
 from toolgen.hil.baseline import TOLERANCES, Baseline, Figures
-from toolgen.hil.build import Build
+from toolgen.hil.build import Build, Model
 from toolgen.hil.junit import Check, to_xml
 from toolgen.hil.target import connect
 from toolgen.hil.trial import Trial, Workload
@@ -19,6 +20,7 @@ from toolgen.support.files import write_atomically, write_json
 
 VERSION = 1
 USUAL_CALLS = 16
+FEW_SAMPLES_SLACK_DB = 3
 INTERRUPT_STACK_BYTES = 160  # the timer's interrupt can land on the model's deepest frame
 
 
@@ -29,6 +31,7 @@ def hil(
     inputs: Path | None = None,
     only: str | None = None,
     samples: int | None = None,
+    floors: Floors = Floors(),  # noqa: B008  it is frozen
 ) -> None:
     build, began = Build(image), time.monotonic()
     xml, json = build.folder / "hil.xml", build.folder / "hil.json"
@@ -39,6 +42,7 @@ def hil(
         baseline.check_file()
         models = [build.single(only)] if inputs else build.chosen(only)
         _test(build, connection, [Workload.of(model, inputs, samples, USUAL_CALLS) for model in models], checks, record)
+        checks += [check for model in models for check in _check_floors(model, record["models"][model.name], floors)]
         figures: Figures = {"image": memory}
         for name, measured in record["models"].items():
             figures[f"model {name}"] = {key: measured[key] for key in TOLERANCES if key in measured}
@@ -101,6 +105,23 @@ def _largest_difference(expected: list[np.ndarray], actual: list[np.ndarray]) ->
     return f"output{index}[{at}] is {actual[index].flat[at]}, not {expected[index].flat[at]}"
 
 
+def _check_floors(model: Model, measured: dict[str, Any], given: Floors) -> list[Check]:
+    """What the target gave is held to the floors of this run, or else to those of the export."""
+    exported = Floors(**model.facts["accuracy"].get("floors", {}))
+    min_accuracy, min_sqnr = (
+        exported_one if own is None else own
+        for own, exported_one in zip(astuple(given), astuple(exported), strict=True)
+    )
+    if "sqnr_db" not in measured or (min_accuracy is None and min_sqnr is None):
+        return []
+    is_whole = model.samples and model.samples.validation and measured["samples"] >= len(model.samples.validation)
+    figures = measured | {"top1_quantised": measured.get("top1") if is_whole else None}
+    # A few samples give a ratio that differs a little from that of them all.
+    slack = 0 if is_whole or min_sqnr is None else FEW_SAMPLES_SLACK_DB
+    problem = missed_floor(figures, min_accuracy, min_sqnr and min_sqnr - slack)
+    return [Check.that(not problem, model.name, "accuracy floors", f"on the target, {problem}" if problem else "held")]
+
+
 def _check_guards(trial: Trial) -> Check:
     failures = trial.guard_failures
     message = f"sample {failures[0]} wrote outside the arena" if failures else "intact"
@@ -132,7 +153,8 @@ def _measurements(trial: Trial) -> dict[str, Any]:
 
 def _setup(build: Build, record: dict[str, Any], inputs: Path | None) -> str:
     """Kernels and compiler are left out on purpose: changing them is what a baseline should catch."""
-    extras = ["profile"] * build.facts["profile"] + ([inputs.name] if inputs else [])
+    extras = ["profile"] * build.facts["profile"] + ["npu"] * any(model.facts.get("npu") for model in build.models)
+    extras += [inputs.name] if inputs else []
     return ", ".join([build.board.name, "+".join(record["models"]), record["time_unit"], *extras])
 
 

@@ -10,8 +10,11 @@ import numpy as np
 from toolgen.accuracy import quality, samples
 from toolgen.hil.build import Model
 from toolgen.hil.target import Inference, Session
+from toolgen.ir.tensor import limits_of
 
 _PROGRESS_SECONDS = 10
+_CLIPPING_MARGIN = 0.05  # of the range: a value that lies less far outside it loses little
+_MOST_CLIPPED = 0.01
 
 
 @dataclass(frozen=True)
@@ -80,28 +83,48 @@ class Trial:
         return [np.stack(arrays) for arrays in zip(*decoded, strict=True)]
 
     def accuracy(self) -> dict[str, float]:
-        """Those of sqnr_db, top1, top1_float and labelled that the samples allow."""
+        """The ratios against float, and top-1 or the regression error, as far as the samples allow."""
         known, count = self.workload.known, self.workload.real_count
         if not known or not known.float_outputs:
             return {}
-        ours, floats = [array[:count] for array in self.outputs()], [array[:count] for array in known.float_outputs]
-        measured = {"sqnr_db": quality.sqnr_db(known, ours)}
-        if known.labels is not None and (labelled := int((known.labels[:count] != samples.NO_LABEL).sum())):
-            measured |= {
-                "top1": quality.top1(known, ours),
-                "top1_float": quality.top1(known, floats),
-                "labelled": labelled,
-            }
+        ours = [array[:count] for array in self.outputs()]
+        measured = {"sqnr_db": quality.sqnr_db(known, ours), **quality.centred_figures(quality.fidelities(known, ours))}
+        measured |= {key.removesuffix("_quantised"): score for key, score in quality.task_scores(known, ours).items()}
+        if known.labels is not None and "top1" in measured:
+            measured["labelled"] = int((known.labels[:count] != samples.NO_LABEL).sum())
         return measured
+
+    def saturation(self) -> list[str]:
+        """A warning for each input whose real samples lie well outside the range that calibration chose."""
+        known, warnings = self.workload.known, []
+        for index, port in enumerate(self.workload.model.graph.inputs if known else ()):
+            if known and port.quant:
+                values = known.inputs[index][: self.workload.count]
+                low, high = port.quant.dequantize(np.array(limits_of(port.tensor.dtype)))
+                margin, is_mask = _CLIPPING_MARGIN * (high - low), high == 0 and low < -1e3
+                clipped = ((values > high + margin) | ((values < low - margin) & (not is_mask))).mean()
+                if clipped > _MOST_CLIPPED:
+                    warnings.append(
+                        f"warning: {self.workload.model.name}: {clipped:.0%} of input{index}'s values saturate. They "
+                        f"range from {values.min():.3g} to {values.max():.3g}, but the model was calibrated for "
+                        f"{low:.3g} to {high:.3g}. Scale them as the calibration samples were, or calibrate on these."
+                    )
+        return warnings
 
     def describe(self, time_unit: str) -> list[str]:
         accuracy, lines = self.accuracy(), []
         if "top1" in accuracy:
             shares = f"{accuracy['top1']:.1%} on the target, {accuracy['top1_float']:.1%} in float"
             lines.append(f"  accuracy  {shares}, over {accuracy['labelled']:,} samples")
+        if "rmse" in accuracy:
+            lines.append(f"  error     {accuracy['rmse']:.4g} RMS on the target, {accuracy['rmse_float']:.4g} in float")
         if "sqnr_db" in accuracy:
-            lines.append(f"  signal    {accuracy['sqnr_db']:.1f} dB against float")
+            centred = f"{accuracy['centred_sqnr_db']:.1f} dB about the mean"
+            lines.append(f"  signal    {accuracy['sqnr_db']:.1f} dB against float, {centred}")
         lines.append(f"  time      {self.time:,} {time_unit} per inference")
+        if cycles := self.workload.model.facts.get("npu_cycles_vela_estimate"):
+            counted = "not in that time" if time_unit == "instructions" else "for comparison"
+            lines.append(f"  NPU       {cycles:,} cycles by Vela's estimate, {counted}")
         for step, spent in zip(self.workload.model.facts["steps"], self.step_times, strict=False):
             lines.append(f"    {spent:12,}  {step['name']} ({step['kernel']})")
-        return lines
+        return lines + self.saturation()

@@ -17,6 +17,7 @@ class Port:
     quant: Quant | None = None  # set where PyTorch has floats and the device integers
     limit: int | None = None  # for an index input, how many values are valid
     stated: Quant | None = None  # for an edge that is integer in the model too: the scale that its file gives
+    widened: bool = False  # precision=auto made it wider than int8, which code that uses its pointer must learn
 
     @property
     def shape(self) -> Shape:

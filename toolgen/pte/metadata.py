@@ -2,7 +2,7 @@
 
 version  1 or 2. From 2, only calls marked as stand-ins are lifted to integer operators
 scales   for each call, null or the [scale, zero point] of its first result
-ports    from 2: for each input and then each output, {"stated": null or [scale, zero point], "limit": null or a count}
+ports    from 2: for each input and then each output, the fields of PortNotes
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from toolgen.pte.program import PortNotes, Program, Refusal, damaged
 
 def dump(program: Program) -> bytes:
     scales = [_pair(call.quant) for call in program.calls]
-    ports = [{"stated": _pair(notes.stated), "limit": notes.limit} for notes in program.ports]
+    ports = [{"stated": _pair(notes.stated), "limit": notes.limit, "widened": notes.widened} for notes in program.ports]
     return json.dumps({"version": pte.METADATA_VERSION, "scales": scales, "ports": ports}).encode()
 
 
@@ -30,7 +30,7 @@ def load(data: bytes, program: Program) -> None:
         for call, pair in zip(program.calls, metadata["scales"], strict=False):
             call.quant = _quant(pair)
         program.ports = [
-            PortNotes(_quant(port["stated"]), max(int(port["limit"] or 0), 0) or None)
+            PortNotes(_quant(port["stated"]), max(int(port["limit"] or 0), 0) or None, bool(port.get("widened")))
             for port in metadata.get("ports", ())
         ]
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):

@@ -61,6 +61,7 @@ class PortNotes:
 
     stated: Quant | None = None
     limit: int | None = None
+    widened: bool = False
 
 
 @dataclass

@@ -1,166 +1,107 @@
-"""Choose every scale, by taking the core graph through torchao's PT2E flow: prepare, observe, convert."""
+"""Watch the float graph on the samples, and round its weights. torchao's observers choose every int8 scale."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, fx
-from torch._subclasses import FakeTensorMode
 from torchao.quantization import pt2e
-from torchao.quantization.pt2e import quantizer as api
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from toolgen.ir import Quant
-from toolgen.quantize.builder import ResultRange
-from toolgen.quantize.core import FloatGraph, Item, example, is_constant, is_real, layer_of, only_user, operands, origin
-from toolgen.quantize.dataset import Dataset
+from toolgen.accuracy.samples import Calls
+from toolgen.ir import Array, Quant
+from toolgen.ir.tensor import INT8
+from toolgen.quantize.core import FloatGraph, Item, example, float_values, is_constant, is_real, layer_of, operands
+from toolgen.quantize.groups import Groups
 from toolgen.quantize.layers.attention import Mask, Softmax
 from toolgen.quantize.layers.matrix import Linear
-from toolgen.quantize.layers.movement import Concat
-from toolgen.quantize.layers.pointwise import Clamp
-from toolgen.quantize.layers.recurrent import Recurrent
 from toolgen.quantize.layers.weights import Weighted, Weights
-from toolgen.quantize.quantizer import SMALLEST_SCALE, Quantizer, activation_spec, mark, rows_differ, weight_spec
+from toolgen.quantize.precision import Precisions
+from toolgen.quantize.quantizer import SMALLEST_SCALE, rows_differ
 
 UNSEEN = Quant(2.0**-8, -128)  # for a tensor that was zero throughout calibration
+_ACTIVATIONS: dict[str, Any] = {"dtype": torch.int8, "quant_min": -128, "quant_max": 127, "eps": SMALLEST_SCALE}
+_WEIGHTS = _ACTIVATIONS | {"quant_min": -127}
 
 
-def _finite(x: Tensor) -> Tensor:
-    """Minus infinity pads a max pool and masks a score. It saturates, and must not set a range."""
-    return x if x.sum().isfinite() else x.nan_to_num(0, 0, 0)
+@dataclass(frozen=True)
+class Method:
+    histogram: bool = False
+    thorough: bool = False  # a scale for every row of weights, and biases corrected for their rounding
 
 
-class MinMax(pt2e.MinMaxObserver):
-    def forward(self, x: Tensor) -> Tensor:
-        super().forward(_finite(x))
-        return x
+class Calibration:
+    def __init__(self, program: FloatGraph, calls: Calls, method: Method) -> None:
+        self.program, self.method = program, method
+        nodes = [node for node in program.graph.nodes if is_real(node) and not is_constant(node)]
+        groups = Groups(program, Precisions())
+        self._histograms = {
+            groups.of(node): pt2e.HistogramObserver(**_ACTIVATIONS)
+            for node in nodes
+            if method.histogram and groups.is_owner(node) and not isinstance(node.target, Mask | Softmax | Item)
+        }
+        self._observed = {node: groups.of(node) for node in nodes if groups.is_owner(node)}
+        weighted = (node for node in nodes if method.thorough and isinstance(node.target, Weighted))
+        self._means = {x: torch.zeros(example(x).shape) for x in (operands(node)[0] for node in weighted)}
+        self._weights: dict[fx.Node, Weights] = {}
+        self._int8: dict[tuple[fx.Node, ...], Quant] = {}
 
+        extremes: dict[fx.Node, list[tuple[float, float]]] = {node: [] for node in nodes}
+        for values in float_values(program, calls):
+            for node, seen in extremes.items():
+                seen.append(self._observe(node, values[node]))
+            for node, mean in self._means.items():
+                mean += values[node].nan_to_num(0, 0, 0) / len(calls)
+        self.extremes = {node: np.array(seen) for node, seen in extremes.items()}  # [calls, (least, greatest)]
 
-class Histogram(pt2e.HistogramObserver):
-    def forward(self, x: Tensor) -> Tensor:
-        super().forward(_finite(x))
-        return x
+    def _observe(self, node: fx.Node, x: Tensor) -> tuple[float, float]:
+        low, high = map(float, torch.aminmax(x))
+        if not math.isfinite(high - low):  # minus infinity pads a max pool and masks a score; it must not set a range
+            x = x.nan_to_num(0, 0, 0)
+            low, high = map(float, torch.aminmax(x))
+        if (histogram := self._histograms.get(self._observed.get(node, node))) and node in self._observed:
+            histogram(x)
+        return low, high
 
+    def range_of(self, nodes: Iterable[fx.Node]) -> Array:
+        seen = np.concatenate([self.extremes[node] for node in nodes])
+        return np.array([seen.min(), seen.max()])
 
-OBSERVERS: dict[str, Any] = {"minmax": MinMax, "histogram": Histogram}
+    def int8(self, nodes: tuple[fx.Node, ...]) -> Quant:
+        """The scale that these nodes share. The first stands for them all."""
+        if nodes not in self._int8:
+            observer = self._histograms.get(nodes[0])
+            if observer is None:
+                observer = pt2e.MinMaxObserver(**_ACTIVATIONS)
+                observer(torch.tensor(self.range_of(nodes), dtype=torch.float32))
+            scale, zero_point = observer.calculate_qparams()
+            self._int8[nodes] = Quant(float(scale), int(zero_point)) if scale > 2 * SMALLEST_SCALE else UNSEEN
+        return self._int8[nodes]
 
+    def weights(self, node: fx.Node) -> Weights:
+        if node not in self._weights:
+            self._weights[node] = self._round_weights(node)
+        return self._weights[node]
 
-def selections(node: fx.Node) -> Iterator[fx.Node]:
-    """The node, then each layer in turn that alone reads it and only selects among its values.
-
-    The last one's range serves them all: a convolution takes the scale of its ReLU, a branch that of its Concat.
-    """
-    yield node
-    while node.op != "placeholder" and "trained" not in node.meta and (user := only_user(node)):
-        if not (layer_of(user).selects and is_real(user)) or origin(user).keep_float:
-            return
-        yield (node := user)
-
-
-def owner(node: fx.Node) -> fx.Node:
-    return list(selections(node))[-1]
-
-
-@dataclass
-class Scales:
-    activations: dict[str, Quant] = field(default_factory=dict)  # by node name
-    weights: dict[str, Weights] = field(default_factory=dict)
-
-    def target(self, node: fx.Node) -> ResultRange:
-        if isinstance(node.target, Recurrent):  # it quantises its first result
-            node = next((item for item in node.users if layer_of(item).index == 0), node)
-        if is_constant(node) or not is_real(node) or (node.op == "placeholder" and not node.users):
-            return ResultRange(UNSEEN)
-        low, high = -math.inf, math.inf
-        for clamp in (later.target for later in selections(node) if isinstance(later.target, Clamp)):
-            low, high = (min(max(bound, clamp.low), clamp.high) for bound in (low, high))
-        return ResultRange(self.activations[owner(node).name], low, high)
-
-    def weight(self, node: fx.Node) -> Weights | None:
-        return self.weights.get(node.name)
-
-    def magnitude(self, node: fx.Node) -> float:
-        if is_constant(node):
-            return float(example(node).abs().max())
-        return float(np.abs(self.target(node).quant.dequantize(np.array([-128, 127]))).max())
-
-
-class CoreQuantizer(Quantizer):
-    """The quantizer for the core graph, in which every layer is one that the device has."""
-
-    def __init__(self, program: FloatGraph, method: str) -> None:
-        self._program, self._method = program, method
-
-    def annotate(self, model: fx.GraphModule) -> fx.GraphModule:
-        copies = {node.name: node for node in model.graph.nodes}
-        ties, fake = self._ties(), FakeTensorMode()
-        for node in self._program.graph.nodes:
-            output, inputs = None, {}
-            if isinstance(node.target, Weighted) and not origin(node).keep_float:
-                inputs[copies[operands(node)[1].name]] = _weight_spec(node)
-            if is_real(node) and not is_constant(node) and owner(node) is node:
-                output = api.SharedQuantizationSpec(copies[ties[node].name]) if node in ties else self._spec(node)
-                with fake:
-                    copies[node.name].meta["val"] = torch.empty(example(node).shape)
-            if output or inputs:
-                mark(copies[node.name], output, inputs)
-        return model
-
-    def _spec(self, node: fx.Node) -> Any:
-        if trained := node.meta.get("trained"):
-            return _given(torch.tensor([trained.scale]), trained.zero_point, -128)
-        must_hold_all = isinstance(node.target, Mask | Softmax | Item)
-        return activation_spec((MinMax if must_hold_all else OBSERVERS[self._method]).with_args(eps=SMALLEST_SCALE))
-
-    def _ties(self) -> dict[fx.Node, fx.Node]:
-        """A state shares its observer with what updates it, so that what it holds is never rounded again."""
-        ties: dict[fx.Node, fx.Node] = {}
-        for state, update in self._program.states:
-            while layer_of(update).moves and not isinstance(update.target, Concat):
-                update = operands(update)[0]
-            first, second = state, owner(update)
-            while first in ties or second in ties:
-                first, second = ties.get(first, first), ties.get(second, second)
-            if first is not second and is_real(second) and not is_constant(second):
-                ties |= {first: second} if "trained" in second.meta else {second: first}
-        return ties
-
-
-def _given(scales: Tensor, zero_point: int, lowest: int) -> Any:
-    """Scales that training chose."""
-    scheme, axis = (torch.per_channel_affine, 0) if len(scales) > 1 else (torch.per_tensor_affine, None)
-    parameters = scales.float(), torch.full(scales.shape, zero_point)
-    return api.DerivedQuantizationSpec([], lambda _: parameters, torch.int8, lowest, 127, scheme, axis)
-
-
-def _weight_spec(node: fx.Node) -> Any:
-    layer, weight = layer_of(node), example(operands(node)[1])
-    if layer.trained_scales is not None and len(layer.trained_scales) in (1, len(weight)):
-        return _given(layer.trained_scales, 0, -127)
-    per_channel = not isinstance(layer, Linear) or rows_differ(weight)
-    observer = pt2e.PerChannelMinMaxObserver if per_channel else pt2e.MinMaxObserver
-    return weight_spec(observer.with_args(eps=SMALLEST_SCALE), per_channel)
-
-
-def calibrate(program: FloatGraph, dataset: Dataset, method: str) -> Scales:
-    prepared = prepare_pt2e(program.module(), CoreQuantizer(program, method))
-    for _ in program.run(prepared, iter(dataset)):
-        pass
-    converted, scales = convert_pt2e(prepared), Scales()
-    for node in converted.graph.nodes:
-        if node.target is torch.ops.quantized_decomposed.quantize_per_tensor.default:
-            source, scale, zero_point = node.args[:3]
-            scales.activations[source.name] = Quant(scale, zero_point) if scale > 2 * SMALLEST_SCALE else UNSEEN
-    copies = {node.name: node for node in converted.graph.nodes}
-    for node in program.graph.nodes:
-        if isinstance(node.target, Weighted) and not origin(node).keep_float:
-            stored, steps = fx.map_arg(copies[node.name].args[1].args[:2], lambda part: getattr(converted, part.target))  # type: ignore[arg-type]
-            scales.weights[operands(node)[1].name] = Weights(
-                stored.numpy(), np.array(np.asarray(steps), float, ndmin=1)
-            )
-    return scales
+    def _round_weights(self, node: fx.Node) -> Weights:
+        layer, (x, weight, bias) = layer_of(node), operands(node)
+        real, scales = example(weight), layer.trained_scales
+        is_trained = scales is not None and len(scales) in (1, len(real))
+        if not is_trained:
+            if self.method.thorough or not isinstance(layer, Linear) or rows_differ(real):
+                observer = pt2e.PerChannelMinMaxObserver(qscheme=torch.per_channel_symmetric, **_WEIGHTS)
+            else:  # one scale keeps the stock linear operator
+                observer = pt2e.MinMaxObserver(qscheme=torch.per_tensor_symmetric, **_WEIGHTS)
+            observer(real)
+            scales = observer.calculate_qparams()[0]
+        steps = scales.float().reshape(-1, *[1] * (real.ndim - 1))
+        stored = (real * (1 / steps)).round().clamp(-127, 127)
+        correction = torch.zeros(len(real))
+        if x in self._means and not is_trained:  # the mean error that rounding leaves in each channel
+            errors = layer(self._means[x], real - stored * steps, torch.zeros_like(example(bias)))
+            correction = errors.movedim(layer.channel_axis, 0).reshape(len(real), -1).mean(1)
+        return Weights(stored.numpy().astype(INT8), steps.double().numpy().ravel(), correction.numpy())

@@ -1,4 +1,4 @@
-"""The core graph: an FX graph in PyTorch's axis order whose every call is to one of a few `Layer`s."""
+"""The float graph: an FX graph in PyTorch's axis order whose every call is to one of a few `Layer`s."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import fx
 
+from toolgen.accuracy.samples import Calls
 from toolgen.ir import Origin
 
 if TYPE_CHECKING:
@@ -16,19 +17,27 @@ if TYPE_CHECKING:
 
 
 class Layer:
-    """A core operator: what it computes in float, and how it becomes device operators."""
+    """An operator of the float graph: what it computes in float, and how it becomes device operators."""
 
     forward: Callable[..., Any]  # torch tensors to a tensor, or to a tuple of them
-    lower_float: Callable[..., Any]  # a Builder and Values to a Value, in float32
 
     pointwise: ClassVar[bool] = False  # can join a table, where all its operands derive from one tensor
     selects: ClassVar[bool] = False  # only picks among its operands' values, so they may take its result's scale
     moves: ClassVar[bool] = False  # picks by position alone
     spatial: ClassVar[bool] = False  # wants its channels last
+    float_only: ClassVar[bool] = False  # runs in float by design, and so with no warning
+    can_float: ClassVar[bool] = True  # precision=auto may run it in float
 
     def lower(self, build: Builder, *operands: Any, **unused: Any) -> Any:
         """In integers. A layer that has no such form runs in float."""
         return self.lower_float(build, *operands)
+
+    def lower_float(self, build: Builder, *operands: Any, **unused: Any) -> Any:
+        """In float32. By default, as the simpler layers that `forward` reduces to."""
+        return build.spelled_out(self.forward, *operands)
+
+    def macs(self, node: fx.Node) -> int:
+        return 0
 
     def __call__(self, *operands: Any) -> Any:
         return self.forward(*operands)
@@ -61,10 +70,15 @@ class FloatGraph:
         placeholders = self.graph.find_nodes(op="placeholder")[len(self.inputs) :]
         return list(zip(placeholders, operands(self.graph.output_node())[len(self.outputs) :], strict=True))
 
-    def module(self) -> fx.GraphModule:
-        """A copy that can run. Its nodes have the same names."""
+    def copy(self) -> FloatGraph:
+        """One whose nodes have the same names, and can be given other layers and constants."""
         graph = fx.Graph()
         graph.output(graph.graph_copy(self.graph, {}))
+        return FloatGraph(graph, self.initial_state)
+
+    def module(self) -> fx.GraphModule:
+        """A copy that can run. Its nodes have the same names."""
+        graph = self.copy().graph
         return fx.GraphModule({node.target: example(node) for node in graph.find_nodes(op="get_attr")}, graph)
 
     def run(
@@ -76,6 +90,29 @@ class FloatGraph:
             results = list(forward(*inputs, *(self.initial_state if reset else state)))
             state = results[count:]
             yield results[:count]
+
+
+def float_values(program: FloatGraph, calls: Calls) -> Iterator[dict[fx.Node, Any]]:
+    """For each call, the value of every node."""
+    values: dict[fx.Node, Any] = {}
+
+    def forward(*inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        nonlocal values
+        values, given = {}, iter(inputs)
+        for node in program.graph.nodes:
+            if node.op == "call_function":
+                values[node] = layer_of(node)(*(values[operand] for operand in node.args))
+            elif node.op != "output":
+                values[node] = next(given) if node.op == "placeholder" else example(node)
+        return [values[node] for node in operands(program.graph.output_node())]
+
+    return (values for _ in program.run(forward, tensors_of(calls)))
+
+
+def tensors_of(calls: Calls) -> Iterator[tuple[bool, list[torch.Tensor]]]:
+    for row in range(len(calls)):
+        reset = calls.resets is not None and bool(calls.resets[row])
+        yield reset, [torch.tensor(array[row]) for array in calls.inputs]
 
 
 def add_constant(graph: fx.Graph, value: torch.Tensor) -> fx.Node:
@@ -130,6 +167,17 @@ def is_real(node: fx.Node) -> bool:
 
 def only_user(node: fx.Node) -> fx.Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def only_moves(node: fx.Node) -> bool:
+    """Whether its result is made of its first operand's stored values, at their scale."""
+    return bool(layer_of(node).moves) and not any(is_real(other) for other in operands(node)[1:])
+
+
+def before_moves(node: fx.Node) -> fx.Node:
+    while only_moves(node) and not is_constant(operands(node)[0]):
+        node = operands(node)[0]
+    return node
 
 
 def channels_last(rank: int) -> tuple[int, ...]:

@@ -18,7 +18,6 @@ class Dataset:
     inputs: list[list[Tensor]] = field(default_factory=list)
     resets: list[bool] = field(default_factory=list)
     labels: list[Tensor] = field(default_factory=list)  # for validation: the classes of a call's batch
-    targets: list[Tensor] = field(default_factory=list)  # or for regression, what the first output should be
 
     def __iter__(self) -> Iterator[tuple[bool, list[Tensor]]]:
         return zip(self.resets, self.inputs, strict=True)

@@ -15,6 +15,7 @@ SMALLEST_SCALE = 1e-20
 EVEN_ROWS = 0.5  # a linear layer shares one scale while its typical row uses this much of the range
 
 CONVOLUTIONS = ("conv1d", "conv2d")
+SINGULAR = ("log", "log2", "log10", "sqrt", "rsqrt", "reciprocal", "pow")  # infinite, or infinitely steep, at 0
 FUSED = ("batch_norm", "relu", "relu6", "hardtanh", "clamp")  # into the layer before
 SCALED = (
     *CONVOLUTIONS, *FUSED, "conv_transpose1d", "conv_transpose2d", "linear", "matmul", "bmm", "layer_norm", "rms_norm",
@@ -63,9 +64,14 @@ class Quantizer(api.Quantizer):
             users = [_name(user) for user in node.users]
             is_fused = len(users) == 1 and users[0] in FUSED and node.op != "placeholder"
             is_masked = any(name in ("softmax", "masked_fill", "where") for name in (_name(node), *users))
-            is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ()) and _name(node) != "clone"
-            is_scaled = node.op == "placeholder" or _name(node) in SCALED or is_pointwise
-            mark(node, activation if is_scaled and not is_fused and not is_masked else None, _weights(model, node))
+            feeds_pole = any(map(_has_pole, node.users))  # rounding to 0 would give NaN in training
+            joins_table = _is_unary(node) and all(map(_is_unary, node.users))  # the device does not round there
+            is_scaled = node.op == "placeholder" or _name(node) in SCALED or _is_pointwise(node)
+            mark(
+                node,
+                activation if is_scaled and not (is_fused or is_masked or feeds_pole or joins_table) else None,
+                _weights(model, node),
+            )
         return model
 
     def validate(self, model: fx.GraphModule) -> None:
@@ -74,6 +80,21 @@ class Quantizer(api.Quantizer):
 
 def _name(node: fx.Node) -> str:
     return getattr(node.target, "__name__", "").split(".")[0].rstrip("_")
+
+
+def _is_pointwise(node: fx.Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ()) and _name(node) != "clone"
+
+
+def _is_unary(node: fx.Node) -> bool:
+    return _is_pointwise(node) and len(node.all_input_nodes) == 1 and _name(node) not in FUSED
+
+
+def _has_pole(node: fx.Node) -> bool:
+    name, last = _name(node), node.args[-1] if node.args else None
+    if name == "div":
+        return isinstance(last, fx.Node)
+    return name in SINGULAR and not (name == "pow" and isinstance(last, int | float) and last >= 1)
 
 
 def _variables(graph: fx.Graph) -> Iterator[fx.Node]:

@@ -3,15 +3,52 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import torch
 
-from toolgen.ir import Array, Origin, Quant, Shape, Tensor
-from toolgen.ir.tensor import FLOAT32
+from toolgen.ir import Array, Quant, Shape, Tensor
+from toolgen.ir.fixed_point import HIGHEST, LOWEST
+from toolgen.ir.tensor import FLOAT32, INT8, INT16, limits_of
 
 Order = tuple[int, ...]
-FULL_RANGE = (-128, 127)
+FULL_RANGE = (LOWEST, HIGHEST)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How real numbers are held as integers. int16 always has zero point 0."""
+
+    quant: Quant
+    dtype: np.dtype[Any] = INT8
+
+    @classmethod
+    def spanning(cls, values: Array, dtype: np.dtype[Any]) -> Storage:
+        """The finest that holds zero and the finite ones of these values."""
+        finite = values[np.isfinite(values)]
+        low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+        if dtype == INT16:
+            return cls(Quant(max(-low, high, 1e-25) / HIGHEST, 0), INT16)
+        scale = max((high - low) / 255, 1e-30) if high > low else 1.0
+        return cls(Quant(scale, round(-128 - low / scale)))
+
+    @property
+    def ends(self) -> Array:
+        """The least and the greatest real number that it holds."""
+        return self.quant.dequantize(np.array(limits_of(self.dtype)))
+
+    @property
+    def widened(self) -> Storage:
+        """int16 that holds every one of its values exactly."""
+        return self if self.dtype == INT16 else Storage(Quant(self.quant.scale / 128, 0), INT16)
+
+    def quantize(self, real: Array) -> Array:
+        return self.quant.quantize(np.clip(real, -1e30, 1e30), self.dtype)
+
+    def holds(self, values: Array) -> bool:
+        """Whether it reaches all the finite values."""
+        finite, (low, high) = values[np.isfinite(values)], self.ends
+        return bool(np.all((finite > low - self.quant.scale) & (finite < high + self.quant.scale)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +56,7 @@ class Value:
     tensor: Tensor
     order: Order  # PyTorch's axes, outermost in memory first
     quant: Quant | None = None  # set where integers stand for real numbers
-    narrow: Quant | None = None  # for float32 and int16: the scale to take when a layer needs int8
+    storage: Storage | None = None  # what a layer that needs integers gets, unless the tensor is no wider already
     bounds: tuple[int, int] = FULL_RANGE  # what the stored values are already clamped to
 
     @classmethod
@@ -48,6 +85,15 @@ class Value:
         assert self.quant
         return self.quant
 
+    @property
+    def held_as(self) -> Storage:
+        return Storage(self.q, self.tensor.dtype)
+
+    @property
+    def largest(self) -> int:
+        """A bound on a stored value's distance from the zero point."""
+        return 255 if self.tensor.dtype == INT8 else 1 << 15
+
     def logical(self, stored: Array) -> Array:
         return stored.transpose(tuple(np.argsort(self.order)))
 
@@ -60,27 +106,3 @@ class Value:
         """The present order, but for one axis that moves to the end."""
         axis %= len(self.order)
         return (*(other for other in self.order if other != axis), axis)
-
-
-@dataclass(frozen=True, eq=False)
-class PendingTable:
-    """A function of one byte that is not computed yet, so that a whole chain of them becomes one table."""
-
-    source: Value
-    entries: torch.Tensor  # the result for each stored value of the source, in rising order
-    narrow: Quant | None
-    origin: Origin
-
-
-def spanning(values: Array) -> Quant:
-    """The int8 scale that just holds these values and zero."""
-    finite = values[np.isfinite(values)]
-    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-    scale = max((high - low) / 255, 1e-30) if high > low else 1.0
-    return Quant(scale, round(-128 - low / scale))
-
-
-def holds(quant: Quant, values: Array) -> bool:
-    """Whether an int8 scale reaches all the finite values."""
-    steps = values[np.isfinite(values)].astype(np.float64) / quant.scale + quant.zero_point
-    return bool(np.all((steps > -129) & (steps < 128)))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolgen.accuracy import quality, samples
+from toolgen.accuracy import quality
+from toolgen.accuracy.pairing import read_paired
 from toolgen.board import Board, bundled_boards, load
 from toolgen.image.link import link, write_flashable
 from toolgen.image.options import LinkOptions
@@ -38,6 +39,7 @@ def link_and_report(
     """Return the lines that end the build. Paths in the report are relative to it, so the folder can be moved."""
     folder = image.parent
     entries = [_model_entry(files, folder) for files in models]
+    _warn_of_unmatched_patterns(entries)
     linked = link(image, objects, board, options, entries)
     memory = {key: linked[key] for key in ("flash_bytes", "ram_bytes", "memories")}
     report = {
@@ -56,13 +58,21 @@ def link_and_report(
 
 
 def _model_entry(files: ModelFiles, folder: Path) -> dict[str, Any]:
-    facts, accuracy = read_json(files.summary), samples.read(files.samples).accuracy if files.samples else {}
+    facts, accuracy = read_json(files.summary), read_paired(files.samples, files.pte).accuracy if files.samples else {}
     facts["warnings"] += quality.warnings(accuracy)
     return facts | {
         "pte": os.path.relpath(files.pte, folder),
         "samples": files.samples and os.path.relpath(files.samples, folder),
         "accuracy": accuracy,
     }
+
+
+def _warn_of_unmatched_patterns(entries: list[dict[str, Any]]) -> None:
+    """keep_float= and keep_int16= apply to every model, so a name has to be in only one."""
+    unmatched = [entry["accuracy"]["unmatched"] for entry in entries if "unmatched" in entry["accuracy"]]
+    for pattern, problem in unmatched[0].items() if unmatched else ():
+        if all(pattern in others for others in unmatched):
+            entries[0]["warnings"].append(f"{problem} No other model of this image has it either.")
 
 
 def _board_entry(board: Board, folder: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Pte: a model source (.py, .pt2, .onnx, .tflite or .pte) to build/models/<name>.pte."""
 
 import shutil
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from toolgen.support.files import code_digest, shown, write_atomically
 
 from .actions import file_node, method, path_of, step
 from .build_folder import build_folder
-from .settings import option, options
+from .settings import OPTIONS, option, options
 
 _SUFFIXES = (".py", ".pt2", ".onnx", ".tflite", ".pte")
 _QUANTISER_OPTIONS = ("calibration", "calibration_data", "precision", "keep_int16", "keep_float")
@@ -68,22 +68,23 @@ def _copy(env: Environment, node: Any, target: Path) -> Any:
     targets = list(process.products(target)[: len(sources)])
 
     floors = options(env, "min_accuracy", "min_sqnr")
+    kept = options(env, "keep_float", "keep_int16")
     has_floors = any(floor is not None for floor in floors.values())
     if has_floors and not samples.is_file():
         raise ToolgenError(f"{node}: min_accuracy= and min_sqnr= need {samples.name}, from its export, beside it")
 
     def copy() -> None:
         from toolgen.accuracy import quality
-        from toolgen.accuracy.samples import read
+        from toolgen.accuracy.pairing import read_paired
 
-        if has_floors:
-            quality.check_floors(path_of(node), read(samples).accuracy, **floors)
-        if option(env, "keep_float"):
-            print(f"warning: {node} is already quantised, so keep_float= does not change it")
+        if samples.is_file():
+            quality.check_floors(path_of(node), read_paired(samples, path_of(node)).accuracy, **floors)
+        for name in (name for name, value in kept.items() if value):
+            print(f"warning: {node} is already quantised, so {name}= does not change it")
         for source, destination in zip(sources, targets, strict=True):
             shutil.copyfile(path_of(source), destination)
 
-    return step(env, targets, sources, [floors, option(env, "keep_float")], copy, "copy")
+    return step(env, targets, sources, [floors, kept], copy, "copy")
 
 
 def _tflite(env: Environment, node: Any, target: Path) -> Any:
@@ -115,17 +116,17 @@ def _tflite(env: Environment, node: Any, target: Path) -> Any:
 
 def _export(env: Environment, node: Any, target: Path) -> Any:
     source = path_of(node)
-    chosen = ExportOptions(**options(env, *(field.name for field in fields(ExportOptions))))
+    chosen = ExportOptions(**options(env, *(field.name for field in fields(ExportOptions) if field.name in OPTIONS)))
 
     def progress(text: str) -> None:
         print(f"  {target.stem}: {text}", flush=True)
 
     def work() -> None:
-        cache = env.get_CacheDir()
+        cache, asked = env.get_CacheDir(), replace(chosen, several_models=len(_sources) > 1)
         if cache.is_enabled():
-            export_cache.export(Path(cache.path), source, target, chosen, progress, store=not cache.is_readonly())
+            export_cache.export(Path(cache.path), source, target, asked, progress, store=not cache.is_readonly())
         else:
-            process.export(source, target, chosen, progress)
+            process.export(source, target, asked, progress)
 
     products = process.products(target)
     built = step(env, list(products), [node], process.recipe(source, chosen), work, "export")

@@ -6,7 +6,7 @@ import difflib
 import operator
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from torch import fx
@@ -14,7 +14,6 @@ from torch import fx
 from toolgen.importers.torch.blame import places_in, users_place
 from toolgen.importers.torch.source import Source
 from toolgen.ir import Origin
-from toolgen.support.errors import ToolgenError
 
 
 def operator_name(node: fx.Node) -> str:
@@ -28,28 +27,44 @@ def module_of(node: fx.Node) -> tuple[str, str]:
 
 
 def name_layers(nodes: Sequence[fx.Node], source: Source, keep_float: Sequence[str]) -> dict[fx.Node, Origin]:
-    """A module's path names its one operator, or its main one. Any other is called `path.operator`."""
+    """A module's path names its one operator, or its main one. Any other is called `path.operator`.
+
+    An operator that replays a node of a model file has that node's name instead.
+    """
     nodes = [node for node in nodes if node.target is not operator.getitem]
     counts = Counter(module_of(node)[0] for node in nodes)
-    origins, names, matched = {}, Counter[str](), set()
+    origins, uses = {}, Counter[str]()
     for node in nodes:
         (path, kind), op = module_of(node), operator_name(node)
-        is_main = path and (counts[path] == 1 or op.replace("_", "") in kind.lower())
-        stem = name = path if is_main else f"{path}.{op}".lstrip(".")
-        while names[name]:
-            names[stem] += 1
-            name = f"{stem}_{names[stem]}"
-        names[name] += 1
-        kept = {pattern for pattern in keep_float for known in (name, *_enclosing(path)) if fnmatchcase(known, pattern)}
-        matched |= kept
-        origins[node] = Origin(name, *_line(node, path, source), keep_float=bool(kept))
-    for pattern in keep_float:
-        if pattern not in matched:
-            known = list(dict.fromkeys([*names, *(outer for path in counts for outer in _enclosing(path))]))
-            close = difflib.get_close_matches(pattern, known, 1)
-            advice = f"Did you mean {close[0]}?" if close else f"Its layers are {', '.join(known[:12])}, and so on."
-            raise ToolgenError(f"{source.path}: keep_float names {pattern}, but the model has no such layer. {advice}")
+        if replayed := node.meta.get("custom", {}).get("names"):
+            name, place = replayed[0], ("", 0)
+            source.aliases[name] = tuple(replayed)
+        else:
+            is_main = path and (counts[path] == 1 or op.replace("_", "") in kind.lower())
+            stem = name = path if is_main else f"{path}.{op}".lstrip(".")
+            while uses[name]:
+                uses[stem] += 1
+                name = f"{stem}_{uses[stem]}"
+            uses[name] += 1
+            place, source.aliases[name] = _line(node, path, source), (name, *_enclosing(path))
+        origins[node] = Origin(name, *place, keep_float=_matches(source.aliases[name], keep_float))
     return origins
+
+
+def matching(aliases: Mapping[str, Sequence[str]], patterns: Sequence[str]) -> list[str]:
+    """The layers that any of the patterns names."""
+    return [name for name, known in aliases.items() if _matches(known, patterns)]
+
+
+def why_unmatched(aliases: Mapping[str, Sequence[str]], option: str, pattern: str) -> str:
+    known = list(dict.fromkeys([*aliases, *(name for names in aliases.values() for name in names)]))
+    close = difflib.get_close_matches(pattern, known, 1)
+    advice = f"Did you mean {close[0]}?" if close else f"Its layers are {', '.join(known[:12])}, and so on."
+    return f"{option} names {pattern}, but the model has no such layer. {advice}"
+
+
+def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
 def _enclosing(path: str) -> list[str]:

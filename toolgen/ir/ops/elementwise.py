@@ -59,14 +59,19 @@ class Add(Op):
     @classmethod
     def between(
         cls, left: Quant, right: Quant, output: Quant, alpha: float = 1, low: int = LOWEST, high: int = HIGHEST,
-        dtype: np.dtype[Any] = INT8, headroom: int = ADD_HEADROOM,
+        dtype: np.dtype[Any] = INT8, headroom: int = ADD_HEADROOM, whole: bool = True,
     ) -> Add:  # fmt: skip
-        """left + alpha * right. The addends' factors are whole numbers, so only the last step rounds."""
+        """left + alpha * right. With `whole`, the addends' factors are whole numbers, so only the last step rounds."""
         finest = max(left.scale, abs(alpha) * right.scale) / (1 << (headroom - 1))
         multiplier = min(math.ceil(math.ldexp(finest / output.scale, 31)), INT32_MAX)
         unit = max(finest, math.ldexp(multiplier, -31) * output.scale)
+        fraction_bits = 0 if whole else 31 - headroom
         first, second = (
-            Addend(quant.zero_point, round(weight * quant.scale / unit) << (31 - headroom), 0)
+            Addend(
+                quant.zero_point,
+                round(weight * quant.scale / unit * 2**fraction_bits) << 31 - headroom - fraction_bits,
+                0,
+            )
             for quant, weight in ((left, 1), (right, alpha))
         )
         return cls(first, second, Requant(wide(multiplier), wide(0), output.zero_point, low, high, dtype), headroom)

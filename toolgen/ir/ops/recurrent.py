@@ -42,9 +42,12 @@ class Projection:
     bias: Array
 
     @classmethod
-    def of(cls, weights: Array, bias: Array, scale: float, zero_point: int = 0) -> Projection:
-        """Quantise float weights, row by row, for an operand of the given scale."""
+    def of(cls, weights: Array, bias: Array, scale: float, zero_point: int = 0, largest: int = 255) -> Projection:
+        """Quantise float weights, row by row, for an operand of this scale and largest stored value."""
         steps = np.maximum(np.abs(weights).max(axis=1).astype(np.float64), 1e-12) / 127
+        # A row that is long enough for its 32-bit sum to wrap gets coarser steps. Rounding at most doubles a weight.
+        room = INT32_MAX / largest
+        steps = np.maximum(steps, np.abs(weights).sum(axis=1) / max(room - weights.shape[1] / 2, room / 2))
         stored = np.rint(weights / steps[:, None]).astype(INT8)
         factors = Requant.of(steps * scale * (1 << GATE_BITS), 0)
         offset = (bias - zero_point * scale * steps * stored.sum(axis=1)) * (1 << GATE_BITS)

@@ -39,7 +39,7 @@ def absorb_conversions(graph: Graph, is_edge: Callable[[Node], bool] = lambda no
 
 def note_ports(graph: Graph, notes: Sequence[PortNotes]) -> None:
     for port, noted in zip((*graph.inputs, *graph.outputs), notes, strict=False):
-        port.stated, port.limit = noted.stated, noted.limit
+        port.stated, port.limit, port.widened = noted.stated, noted.limit, noted.widened
         port.tensor.note_scale(noted.stated)
 
 

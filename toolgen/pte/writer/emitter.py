@@ -78,7 +78,7 @@ class Emitter:
             call = Call("aten::copy_", [destination, self.view(state.update), False, destination], Origin("state"))
             program.calls.append(call)
         program.inputs, program.outputs = list(map(self._port, graph.inputs)), list(map(self._port, graph.outputs))
-        program.ports = [PortNotes(port.stated, port.limit) for port in (*graph.inputs, *graph.outputs)]
+        program.ports = [PortNotes(port.stated, port.limit, port.widened) for port in (*graph.inputs, *graph.outputs)]
         self._allocate()
         return program
 

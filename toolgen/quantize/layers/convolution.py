@@ -1,4 +1,4 @@
-"""Convolutions in one and two dimensions. One dimension is a picture with a single row."""
+"""Convolutions in one and two dimensions. One dimension is an NHWC tensor with a single row."""
 
 from __future__ import annotations
 
@@ -44,6 +44,7 @@ class Conv(Weighted):
     window: Window
     groups: int
     spatial = True
+    channel_axis = 1
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         window = self.window
@@ -52,7 +53,7 @@ class Conv(Weighted):
         )
 
     def lower(self, build: Builder, x: Value, weight: Weights, bias: Value) -> Value:
-        x = build.int8(x)
+        x = build.quantised(x)
         integers, quant = weight.integers(build, x, bias.data)
         return lower_on_maps(build, x, lambda x: build.apply(self.operator(*integers), x, quant=quant))
 
@@ -79,6 +80,9 @@ class TransposedConv(Conv):
     def operator(self, *integers: Any) -> ops.Op:
         weights, bias, zero_point, requant = integers
         return ops.TransposedConv(weights, bias, zero_point, requant, self.window, self.output_padding)
+
+    def lower_float(self, build: Builder, x: Value, weight: Value, bias: Value) -> Value:
+        return build.spelled_out(lambda x, *rest: on_maps(lambda x: self.as_convolution(x, *rest), x), x, weight, bias)
 
     def as_convolution(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """The same result from a plain convolution, over an input spread out with zeros."""

@@ -5,23 +5,26 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from torch import Tensor
+import numpy as np
+from torch import Tensor, fx
 from torch.nn import functional as F
 
 from toolgen.ir import Window, ops
 from toolgen.quantize.builder import Builder
-from toolgen.quantize.core import Layer
+from toolgen.quantize.core import Layer, example, operands
 from toolgen.quantize.layers.weights import Weighted, Weights
 from toolgen.quantize.values import Value
 
 
 @dataclass(eq=False)
 class Linear(Weighted):
+    channel_axis = -1
+
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return F.linear(x, weight, bias)
 
     def lower(self, build: Builder, x: Value, weight: Weights, bias: Value) -> Value:
-        x = build.arrange(build.int8(x), x.with_last(-1))
+        x = build.arrange(build.quantised(x), x.with_last(-1))
         integers, quant = weight.integers(build, x, bias.data)
         return build.apply(ops.Linear(*integers), x, quant=quant)
 
@@ -43,15 +46,22 @@ class MatMul(Layer):
         return left @ right * self.factor
 
     def lower(self, build: Builder, left: Value, right: Value) -> Value:
-        left, right = build.int8(left), build.int8(right)
-        requant, quant = build.requant(left.q.scale * right.q.scale * self.factor, 255 * 255 * left.shape[-1])
+        left, right = build.quantised(left), build.quantised(right)
+        largest = left.largest * right.largest * left.shape[-1]
+        requant, quant = build.requant(left.q.scale * right.q.scale * self.factor, largest, left, right)
         op = ops.MatMul(left.q.zero_point, right.q.zero_point, requant)
         product = build.apply(op, _stack(build, left, False), _stack(build, right, True), quant=quant)
         return build.view(product, (*left.shape[:-1], right.shape[-1]))
 
     def lower_float(self, build: Builder, left: Value, right: Value) -> Value:
         stacks = (_stack(build, build.float32(x), False) for x in (left, right))
-        return build.view(build.apply(ops.FloatMatMul(), *stacks), (*left.shape[:-1], right.shape[-1]))
+        product = build.apply(ops.FloatMatMul(), *stacks)
+        if self.factor != 1:
+            product = build.apply(ops.Function("mul"), product, Value.constant(np.array(self.factor, np.float32)))
+        return build.view(product, (*left.shape[:-1], right.shape[-1]))
+
+    def macs(self, node: fx.Node) -> int:
+        return int(example(node).numel() * example(operands(node)[0]).shape[-1])
 
 
 def _stack(build: Builder, x: Value, transposed: bool) -> Value:

@@ -13,7 +13,7 @@ from toolgen.ir import Shape, ops
 from toolgen.ir.strides import dense_strides
 from toolgen.quantize.builder import Builder
 from toolgen.quantize.core import Layer
-from toolgen.quantize.values import FULL_RANGE, Value, holds
+from toolgen.quantize.values import FULL_RANGE, Value
 
 
 class Movement(Layer):
@@ -99,9 +99,10 @@ class Pad(Movement):
 
     def lower_float(self, build: Builder, x: Value) -> Value:
         value = np.array(self.value)
-        if x.is_real and not holds(x.quant or x.narrow or build.target.quant, value):
-            x = replace(x, narrow=build.target.quant) if x.quant is None else build.int8(x, build.target.quant)
-        stored = x.quant.quantize(value.clip(-1e30, 1e30), x.tensor.dtype) if x.quant else value.astype(x.tensor.dtype)
+        if x.is_real and not all(each.holds(value) for each in (x.quant and x.held_as, x.storage) if each):
+            storage = build.target.storage
+            x = build.convert(x, storage) if x.quant else replace(x, storage=storage)
+        stored = x.held_as.quantize(value) if x.quant else value.astype(x.tensor.dtype)
         before, after = (tuple(amounts[axis] for axis in x.order) for amounts in (self.before, self.after))
         return replace(build.move(ops.Pad(before, after, stored.item()), x), bounds=FULL_RANGE)
 
@@ -112,13 +113,16 @@ class Gather(Movement):
 
     def forward(self, table: Tensor, indices: Tensor) -> Tensor:
         shape = (*table.shape[: self.axis], *indices.shape, *table.shape[self.axis + 1 :])
-        return table.index_select(self.axis, indices.reshape(-1)).reshape(shape)
+        return table.index_select(self.axis, indices.reshape(-1).clamp(0, table.shape[self.axis] - 1)).reshape(shape)
 
     def lower(self, build: Builder, table: Value, indices: Value) -> Value:
-        return self.lower_float(build, build.int8(table) if table.is_real and table.is_constant else table, indices)
+        return self.lower_float(
+            build, build.quantised(table) if table.is_real and table.is_constant else table, indices
+        )
 
     def lower_float(self, build: Builder, table: Value, indices: Value) -> Value:
         position, extra = table.order.index(self.axis), len(indices.order) - 1
         others = [axis + extra * (axis > self.axis) for axis in table.order]
         order = (*others[:position], *(self.axis + axis for axis in indices.order), *others[position + 1 :])
-        return replace(build.move(ops.Gather(position), table, indices, order=order), narrow=build.target.quant)
+        result = build.move(ops.Gather(position), table, indices, order=order)
+        return replace(result, storage=table.storage or build.target.storage)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional as F
 
-from toolgen.ir import ops
+from toolgen.ir import Quant, ops
+from toolgen.ir.ops.wide import LARGEST_GAIN, WideNorm
 from toolgen.quantize.builder import Builder
 from toolgen.quantize.core import Layer
 from toolgen.quantize.values import Value
@@ -27,9 +28,13 @@ class Norm(Layer):
         return normalise(x, x.shape[-1:], eps=self.epsilon) * self.gamma + self.beta
 
     def lower(self, build: Builder, x: Value) -> Value:
-        x, quant = build.arrange(build.int8(x), x.with_last(-1)), build.target.quant
-        op = ops.Norm(self.gamma.numpy(), self.beta.numpy(), self.epsilon, self.centred, x.q, quant)
-        return build.apply(op, x, quant=quant)
+        x, quant = build.arrange(build.quantised(x), x.with_last(-1)), build.target.quant
+        parameters = self.gamma.numpy(), self.beta.numpy(), self.epsilon, self.centred
+        if not build.is_wide(x):
+            return build.apply(ops.Norm(*parameters, x.q, quant), x, quant=quant)
+        x, finest = build.int16(x), float(self.gamma.abs().max()) / LARGEST_GAIN
+        quant = Quant(max(build.target.storage.widened.quant.scale, finest), 0)
+        return build.apply(WideNorm.of(*parameters, x.q, quant), x, quant=quant)
 
     def lower_float(self, build: Builder, x: Value) -> Value:
         op = ops.FloatNorm(self.gamma.numpy(), self.beta.numpy(), self.epsilon, self.centred)

@@ -11,16 +11,18 @@ import torch
 from torch import Tensor
 
 from toolgen.ir import Quant, Window, ops
+from toolgen.ir.ops.elementwise import ADD_HEADROOM, WIDE_ADD_HEADROOM
+from toolgen.ir.ops.wide import QUOTIENT_BITS, WideDiv
 from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16
 from toolgen.quantize.builder import Builder
 from toolgen.quantize.core import Layer
 from toolgen.quantize.layers.weights import Weights
-from toolgen.quantize.values import Value, holds
+from toolgen.quantize.values import Value
 
 
 @dataclass(eq=False)
 class Activation(Layer):
-    """Any function of one element. It always becomes a table."""
+    """Any function of one element. Unless it runs in float, it becomes a table."""
 
     function: Callable[[Tensor], Tensor]
     name: str = ""
@@ -58,11 +60,11 @@ class Affine(Layer):
 
     def lower(self, build: Builder, x: Value) -> Value:
         assert self.axis is not None
-        x = build.arrange(build.int8(x), x.with_last(self.axis))
+        x = build.arrange(build.quantised(x), x.with_last(self.axis))
         integers, quant = Weights.of(self.gain.numpy().reshape(-1, 1, 1, 1)).integers(build, x, self.offset.numpy())
         shape = x.tensor.shape
-        picture = x if len(shape) == 4 else build.view(x, (1, 1, math.prod(shape[:-1]), shape[-1]))
-        return build.view(build.apply(ops.Conv(*integers, Window((1, 1))), picture, quant=quant), shape, x.order)
+        nhwc = x if len(shape) == 4 else build.view(x, (1, 1, math.prod(shape[:-1]), shape[-1]))
+        return build.view(build.apply(ops.Conv(*integers, Window((1, 1))), nhwc, quant=quant), shape, x.order)
 
 
 @dataclass(eq=False)
@@ -85,20 +87,35 @@ class Function(Layer):
             return build.apply(ops.Function(self.name), *build.align(*conditions, *choices), quant=choices[0].quant)
         if not operands[0].is_real or self.name not in ("add", "sub", "mul", "div"):
             return self.lower_float(build, *operands)
-        left, right = build.align(*map(build.int8, operands))
-        quant = build.target.quant
-        op: ops.Op
-        if self.name == "mul":
-            requant, quant = build.requant(left.q.scale * right.q.scale, 255 * 255)
-            op = ops.Mul(left.q.zero_point, right.q.zero_point, requant)
-        elif self.name == "div":
-            op = ops.ReciprocalDiv(left.q, right.q, quant)
-        else:
-            op = ops.Add.between(left.q, right.q, quant, 1 if self.name == "add" else -1, *build.target.bounds)
-        return build.apply(op, left, right, quant=quant)
+        left, right = build.align(*map(build.quantised, operands))
+        if self.name == "div":
+            return _divide(build, left, right)
+        if self.name != "mul":
+            return _add(build, left, right, 1 if self.name == "add" else -1)
+        requant, quant = build.requant(left.q.scale * right.q.scale, left.largest * right.largest, left, right)
+        return build.apply(ops.Mul(left.q.zero_point, right.q.zero_point, requant), left, right, quant=quant)
 
     def lower_float(self, build: Builder, *operands: Value) -> Value:
         return build.apply(ops.Function(self.name), *build.align(*map(build.float32, operands)))
+
+
+def _add(build: Builder, left: Value, right: Value, sign: int) -> Value:
+    headroom = WIDE_ADD_HEADROOM if INT16 in (left.tensor.dtype, right.tensor.dtype) else ADD_HEADROOM
+    target = build.target.no_finer_than(max(left.q.scale, right.q.scale) / (1 << headroom - 1))
+    whole = left.tensor.dtype == right.tensor.dtype  # beside an int8, an int16's factor is too small to round
+    op = ops.Add.between(left.q, right.q, target.quant, sign, *target.bounds, target.dtype, headroom, whole)
+    return build.apply(op, left, right, quant=target.quant)
+
+
+def _divide(build: Builder, left: Value, right: Value) -> Value:
+    if not build.is_wide(left, right):
+        return build.apply(
+            ops.ReciprocalDiv(left.q, right.q, build.target.quant), left, right, quant=build.target.quant
+        )
+    left = build.convert(left, left.held_as.widened)
+    step = left.q.scale / right.q.scale / (1 << QUOTIENT_BITS)
+    requant, quant = build.requant(step, left.largest << QUOTIENT_BITS, left)
+    return build.apply(WideDiv(0, right.q.zero_point, requant), left, right, quant=quant)
 
 
 @dataclass(eq=False)
@@ -114,7 +131,8 @@ class Cast(Layer):
 
     def lower(self, build: Builder, x: Value) -> Value:
         """Integers become real numbers at a scale of 1, where calibration shows that they fit."""
-        if self.dtype != torch.float32 or holds(build.target.quant, np.array([1 << 16])):
+        too_large = x.tensor.dtype.itemsize > 2 and np.abs(build.target.storage.ends).max() >= 1 << 15
+        if self.dtype != torch.float32 or too_large:
             return self.lower_float(build, x)
         if x.tensor.dtype == BOOL:
             return build.apply(ops.Cast(INT8), x, quant=Quant(1, 0))
@@ -122,7 +140,7 @@ class Cast(Layer):
             for name, limit in (("maximum", -(1 << 15)), ("minimum", (1 << 15) - 1)):
                 x = build.apply(ops.Function(name), x, Value.constant(np.array(limit, x.tensor.dtype)))
             x = build.apply(ops.Cast(INT16), x)
-        return build.int8(replace(x, quant=Quant(1, 0)), build.target.quant)
+        return build.quantised(replace(x, quant=Quant(1, 0), storage=build.target.storage))
 
     def lower_float(self, build: Builder, x: Value) -> Value:
         dtype = FLOAT32 if self.dtype.is_floating_point else torch.empty(0, dtype=self.dtype).numpy().dtype

@@ -22,7 +22,7 @@ MAX_COARSENESS = 4  # how much coarser than its own scale an average may be, to 
 
 
 class Resampling(Layer):
-    """Works on each channel's picture, and keeps the scale."""
+    """Works on each channel on its own, and keeps the scale."""
 
     spatial = True
 
@@ -30,7 +30,7 @@ class Resampling(Layer):
         raise NotImplementedError
 
     def lower(self, build: Builder, x: Value) -> Value:
-        return lower_on_maps(build, build.int8(x), lambda x: build.move(self.operator(), x))
+        return lower_on_maps(build, build.quantised(x), lambda x: build.move(self.operator(), x))
 
     def lower_float(self, build: Builder, x: Value) -> Value:
         return lower_on_maps(build, build.float32(x), lambda x: build.apply(self.operator(), x))
@@ -65,7 +65,7 @@ class AvgPool(Resampling):
         return ops.AvgPool(self.window)
 
     def lower(self, build: Builder, x: Value) -> Value:
-        return lower_on_maps(build, build.int8(x), lambda x: lower_average(build, x, self.window))
+        return lower_on_maps(build, build.quantised(x), lambda x: lower_average(build, x, self.window))
 
 
 @dataclass(eq=False)
@@ -83,7 +83,7 @@ class Bilinear(Resampling):
 
 
 def lower_average(build: Builder, x: Value, window: Window, factor: float = 1) -> Value:
-    """`factor` times the average of int8 [N, H, W, C]: a pool, or a depthwise convolution where that is too coarse."""
+    """`factor` times the average of [N, H, W, C]: a pool, or a depthwise convolution where that is too coarse."""
     quant = replace(x.q, scale=x.q.scale * factor)
     if window.padded or quant.scale <= MAX_COARSENESS * build.target.quant.scale:
         return replace(build.apply(ops.AvgPool(window), x, quant=quant), bounds=FULL_RANGE)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, fx
 
 from toolgen.ir import Quant, Requant, ops
+from toolgen.ir.tensor import INT16
 from toolgen.quantize.builder import Builder
-from toolgen.quantize.core import Layer, layer_of, operands
-from toolgen.quantize.values import Value
+from toolgen.quantize.core import Layer, example, layer_of, operands
+from toolgen.quantize.layers.weights import Weights
+from toolgen.quantize.values import Storage, Value
 
 HIDDEN_BITS = 12
 CELL_BITS = 11
@@ -27,25 +29,38 @@ class Recurrent(Layer):
     parameters: Sequence[Tensor]  # the weights for the input and for the state, then their biases
     reverse: bool = False
 
+    can_float = False  # in float it would have to unroll
+
     def forward(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         initial = [part.unsqueeze(0) for part in state]
         run, start = getattr(torch, self.cell), initial if self.cell == "lstm" else initial[0]
         y, *final = run(x.flip(0) if self.reverse else x, start, self.parameters, True, 1, 0, False, False, False)
         return y.flip(0) if self.reverse else y, *(part[0] for part in final)
 
+    def with_rounded_weights(self) -> Recurrent:
+        rounded = [torch.tensor(Weights.of(weight.numpy()).real) for weight in self.parameters[:2]]
+        return replace(self, parameters=[*rounded, *self.parameters[2:]])
+
+    def macs(self, node: fx.Node) -> int:
+        return int(example(node)[0][..., 0].numel() * sum(weight.numel() for weight in self.parameters[:2]))
+
     def lower(self, build: Builder, x: Value, *state: Value) -> list[Value]:
-        x, quant, scales = build.arrange(build.int8(x)), build.target.quant, (build.hidden, build.cell)
+        x, scales = build.arrange(build.quantised(x)), (build.hidden, build.cell)
+        quant = build.target.no_finer_than(build.hidden.scale / (1 << 14)).quant  # so that rescaling h cannot wrap
         from_input, from_hidden, input_bias, hidden_bias = (part.numpy() for part in self.parameters)
         op = ops.Recurrent(
             self.cell,
-            ops.Projection.of(from_input, input_bias, x.q.scale, x.q.zero_point),
-            ops.Projection.of(from_hidden, hidden_bias, build.hidden.scale),
-            Requant.of(build.hidden.scale / quant.scale, quant.zero_point),
+            ops.Projection.of(from_input, input_bias, x.q.scale, x.q.zero_point, x.largest),
+            ops.Projection.of(from_hidden, hidden_bias, build.hidden.scale, 0, 1 << 15),
+            Requant.of(build.hidden.scale / quant.scale, quant.zero_point, dtype=build.target.dtype),
             _bits(build.hidden),
             _bits(build.cell) if self.cell == "lstm" else 0,
             self.reverse,
         )
-        initial = [build.arrange(build.int16(part, scale)) for part, scale in zip(state, scales, strict=False)]
+        initial = [
+            build.arrange(build.convert(part, Storage(scale, INT16)))
+            for part, scale in zip(state, scales, strict=False)
+        ]
         results = [build.apply(op, x, *initial, quant=quant)]
         for tensor, scale in zip(build.graph.nodes[-1].outputs[1:], scales, strict=False):
             tensor.quant = scale

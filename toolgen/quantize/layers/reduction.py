@@ -31,9 +31,9 @@ class Reduce(Layer):
         return x.cumsum(self.axis) if self.name == "cumsum" else getattr(x, self.name)(self.axis, keepdim=True)
 
     def lower(self, build: Builder, x: Value) -> Value:
-        if not x.is_real or self.name in ("prod", "cumsum"):
+        if not x.is_real or self.name == "prod":
             return self.lower_float(build, x)
-        x = build.int8(x)
+        x = build.quantised(x)
         return build.apply(ops.Reduce(self.name, x.order.index(self.axis)), x, quant=x.quant if self.selects else None)
 
     def lower_float(self, build: Builder, x: Value) -> Value:
@@ -54,7 +54,7 @@ class Sum(Layer):
         first = min(map(x.order.index, self.axes))
         summed = [axis for axis in x.order if axis in self.axes]
         inner = [axis for axis in x.order[first:] if axis not in self.axes]
-        x = build.arrange(build.int8(x), (*x.order[:first], *summed, *inner))
+        x = build.arrange(build.quantised(x), (*x.order[:first], *summed, *inner))
         stored = x.tensor.shape
         rows, extents, channels = stored[:first], stored[first:][: len(summed)], stored[first + len(summed) :]
         count = math.prod(extents)
@@ -65,8 +65,8 @@ class Sum(Layer):
             result = build.apply(ops.Linear(*integers), flat, quant=quant)
         else:
             kernel = (count // extents[-1], extents[-1])
-            pictures = build.view(x, (math.prod(rows), *kernel, math.prod(channels)))
-            result = lower_average(build, pictures, Window(kernel), factor * count)
+            maps = build.view(x, (math.prod(rows), *kernel, math.prod(channels)))
+            result = lower_average(build, maps, Window(kernel), factor * count)
         return build.view(result, (*rows, *[1] * len(summed), *channels), x.order)
 
     def lower_float(self, build: Builder, x: Value) -> Value:

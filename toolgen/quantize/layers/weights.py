@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, fx
 
 from toolgen.ir import Array, Quant, Requant
-from toolgen.ir.tensor import INT8, INT32
+from toolgen.ir.tensor import INT8, INT32, INT64
 from toolgen.quantize.builder import Builder
-from toolgen.quantize.core import Layer
+from toolgen.quantize.core import Layer, example, operands
 from toolgen.quantize.values import Value
 
 MAX_BIAS = 1 << 29  # leaves the accumulator room for the products
+MAX_WIDE_BIAS = 1 << 39  # an Ethos-U's biases have 40 bits
 
 
 @dataclass(eq=False)
@@ -22,6 +25,11 @@ class Weighted(Layer):
 
     trained_scales: Tensor | None = field(default=None, kw_only=True)
 
+    channel_axis: ClassVar[int]  # of its input and of its result
+
+    def macs(self, node: fx.Node) -> int:
+        return int(example(node).numel() * example(operands(node)[1])[0].numel())
+
 
 @dataclass(frozen=True)
 class Weights:
@@ -29,26 +37,32 @@ class Weights:
 
     stored: Array
     scales: Array
+    correction: Array | float = 0  # to add to the bias
 
     @classmethod
     def of(cls, real: Array) -> Weights:
         scales = np.maximum(np.abs(real).reshape(len(real), -1).max(axis=1).astype(np.float64), 1e-30) / 127
         return cls(np.rint(real.T / scales).T.astype(INT8), scales)
 
+    @cached_property
+    def real(self) -> Array:
+        return np.asarray((self.stored.T * self.scales).T, np.float32)
+
     def integers(self, build: Builder, x: Value, bias: Array) -> tuple[tuple[Array, Array, int, Requant], Quant]:
         """The leading parameters of a device operator, with the input channel last, and the scale of its result."""
-        needed = np.abs(bias.astype(np.float64)) / (x.q.scale * MAX_BIAS)
+        bias = bias.astype(np.float64) + self.correction
+        needed = np.abs(bias) / (x.q.scale * (MAX_WIDE_BIAS if build.is_wide(x) else MAX_BIAS))
         scales = np.maximum(self.scales, needed if self.scales.size > 1 else needed.max())
         stored = self.stored
         if np.any(scales != self.scales):
             stored = np.rint(stored.T * (self.scales / scales)).T.astype(INT8)
         steps = scales * x.q.scale
         whole_bias = np.rint(bias / steps)
-        largest = 255 * np.abs(stored).reshape(len(stored), -1).sum(axis=1, dtype=np.int64) + np.abs(whole_bias)
-        requant, quant = build.requant(steps, largest)
+        largest = x.largest * np.abs(stored).reshape(len(stored), -1).sum(axis=1, dtype=np.int64) + np.abs(whole_bias)
+        requant, quant = build.requant(steps, largest, x)
         return (
             np.ascontiguousarray(np.moveaxis(stored, 1, -1)),
-            whole_bias.astype(INT32),
+            whole_bias.astype(INT32 if np.abs(whole_bias).max() < 1 << 31 else INT64),
             x.q.zero_point,
             requant,
         ), quant

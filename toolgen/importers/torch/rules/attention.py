@@ -12,9 +12,14 @@ from toolgen.importers.torch.tracing import emit, rule
 from toolgen.quantize.layers.attention import Softmax
 
 
-@rule("softmax", "_softmax", "_safe_softmax")
+@rule("softmax", "_softmax")
 def softmax(x: Tensor, dim: int, *types: Any, **named_types: Any) -> Tensor:
     return emit(Softmax(dim % x.ndim), x.float())
+
+
+@rule("_safe_softmax")
+def safe_softmax(x: Tensor, dim: int, *types: Any, **named_types: Any) -> Tensor:
+    return emit(Softmax(dim % x.ndim, is_safe=True), x.float())
 
 
 @rule("log_softmax", "_log_softmax")
@@ -41,4 +46,4 @@ def attention(
         attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
     if attn_mask is not None:
         scores = torch.where(attn_mask, scores, -math.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
-    return scores.softmax(-1) @ value
+    return emit(Softmax(scores.ndim - 1, is_safe=attn_mask is not None and not is_causal), scores) @ value

@@ -68,7 +68,7 @@ def extreme(op: Any, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
 @rule("cumsum")
 def cumsum(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     if (dtype or x.dtype).is_floating_point:
-        return emit(Reduce("cumsum", dim % x.ndim), x.float())
+        return NotImplemented  # see scan.py
     return emit(Reduce("cumsum", dim % x.ndim), x.to(dtype or x.dtype).long()).to(dtype or torch.int64)
 
 

@@ -1,0 +1,192 @@
+"""Imitate the device's rounding in PyTorch. It is quicker than the reference, and can round one tensor alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+
+from toolgen.accuracy.samples import Calls
+from toolgen.ir import Array
+from toolgen.ir.ops.elementwise import SEGMENT_BITS
+from toolgen.ir.tensor import INT16, limits_of
+from toolgen.quantize.chains import find_chains
+from toolgen.quantize.core import Item, example, is_constant, is_real, layer_of, only_moves, operands, tensors_of
+from toolgen.quantize.layers.recurrent import Recurrent
+from toolgen.quantize.layers.weights import Weighted
+from toolgen.quantize.precision import output_name
+from toolgen.quantize.scales import Scales
+from toolgen.quantize.tables import knot_values
+from toolgen.quantize.values import Storage
+
+Values = dict[fx.Node, Any]
+
+
+def weights_name(node: fx.Node) -> str:
+    return f"{node.name}.weights"
+
+
+def rounded(x: Tensor, storage: Storage) -> Tensor:
+    quant, (lowest, highest) = storage.quant, limits_of(storage.dtype)
+    steps = (x * (1 / quant.scale)).nan_to_num_(0).round_()
+    return steps.clamp_(lowest - quant.zero_point, highest - quant.zero_point).mul_(quant.scale)
+
+
+class Simulation:
+    """Every node keeps its exact result, which is rounded when a layer reads it as integers.
+
+    `only` names what is rounded: groups by the node that stands for them, outputs, and weights. None means all.
+    """
+
+    def __init__(self, scales: Scales, only: Collection[str] | None = None) -> None:
+        self._scales, self._program, self._only = scales, scales.program, only
+        self._chains = find_chains(self._program, scales.precisions)
+        self._is_float = scales.precisions.is_float
+        self._operands = {node: operands(node) for node in self._program.graph.nodes}
+        self._constant = cache(self._round_constant)
+        self._reads_integers = cache(self._find_if_integers)
+        self._layer = cache(self._round_layer)
+        self._knots = cache(self._tabulate)
+
+        # For each real tensor: the node whose rounding it takes, and whether it exists in float too.
+        self._rounds_as: dict[fx.Node, fx.Node] = {}
+        self._stays_float: set[fx.Node] = set()
+        for node in self._program.graph.nodes:
+            if is_real(node) and not is_constant(node):
+                source = self._operands[node][0] if only_moves(node) else node
+                self._rounds_as[node] = self._rounds_as.get(source, node)
+                if source in self._stays_float or (source is node and self._is_float(node)):
+                    self._stays_float.add(node)
+
+    @property
+    def sources_of_error(self) -> list[str]:
+        """All the names that `only` can hold, but for the outputs'."""
+        names = []
+        for node, parts in self._operands.items():
+            names += [self._group(part) for part in parts if node.op != "output" and self._reads_integers(node, part)]
+            names += [self._group(node)] if self._has_rounded_constant(node) else []
+            names += [weights_name(node)] * (isinstance(node.target, Weighted | Recurrent) and not self._is_float(node))
+        ends = (*self._program.outputs, *(update for _, update in self._program.states))
+        names += [self._group(node) for node in ends if node in self._rounds_as and node not in self._stays_float]
+        return list(dict.fromkeys(names))
+
+    def outputs(self, calls: Calls, watched: Sequence[fx.Node] = (), exact: Sequence[Values] = ()) -> list[Array]:
+        """The outputs, then the watched nodes, a row a call. `exact` values spare the layers before any error."""
+        program, rows = self._program, []
+        known = iter(exact if not program.states else ())
+        order = self._affected() if exact and not program.states else list(program.graph.nodes)
+
+        def forward(*inputs: Tensor) -> list[Tensor]:
+            values: Values = dict(next(known, {}))
+            values.update(zip(program.graph.find_nodes(op="placeholder"), inputs, strict=True))
+            stored: Values = {}
+            for node in order:
+                if node.op == "call_function":
+                    values[node] = self._layer(node)(
+                        *map(partial(self._read, node, values, stored), self._operands[node])
+                    )
+            results = [self._output(index, node, values) for index, node in enumerate(program.outputs)]
+            rows.append([*results, *(values[node] for node in watched)])
+            return [*results, *(self._read(state, values, stored, update) for state, update in program.states)]
+
+        for _ in program.run(forward, tensors_of(calls)):
+            pass
+        return [np.stack([x.numpy() for x in column]) for column in zip(*rows, strict=True)]
+
+    def _affected(self) -> list[fx.Node]:
+        """The nodes whose results differ from the exact ones."""
+        affected: dict[fx.Node, None] = {}
+        for node, parts in self._operands.items():
+            reads_error = any(
+                part in affected or (self._reads_integers(node, part) and self._is_on(self._group(part)))
+                for part in parts
+            )
+            has_own = self._has_rounded_constant(node) and self._is_on(self._group(node))
+            if reads_error or has_own or self._is_on(weights_name(node)):
+                affected[node] = None
+        return list(affected)
+
+    def _group(self, node: fx.Node) -> str:
+        return self._scales.groups.of(self._rounds_as[node]).name
+
+    def _is_on(self, name: str) -> bool:
+        return self._only is None or name in self._only
+
+    def _find_if_integers(self, reader: fx.Node, x: fx.Node) -> bool:
+        if x not in self._rounds_as or (only_moves(reader) and x is self._operands[reader][0]):
+            return False
+        if x in self._stays_float and self._is_float(reader):
+            return False
+        is_link = reader in self._chains and x in self._chains
+        return not (is_link or self._is_recurrent_state(reader, x))
+
+    def _is_recurrent_state(self, reader: fx.Node, x: fx.Node) -> bool:
+        """It has 16 bits whatever is chosen."""
+        source = self._rounds_as[x]
+        is_final = isinstance(source.target, Item) and source.target.index > 0 and reader.op == "placeholder"
+        return is_final or (isinstance(reader.target, Recurrent) and x is not self._operands[reader][0])
+
+    def _has_rounded_constant(self, node: fx.Node) -> bool:
+        """Whether a constant operand gets a scale of its own. Those of a selection take the result's."""
+        layer = layer_of(node)
+        if node not in self._rounds_as or node in self._chains or self._is_float(node):
+            return False
+        if isinstance(layer, Weighted) or (layer.selects and not only_moves(node)):
+            return False
+        return any(is_constant(part) and is_real(part) for part in self._operands[node])
+
+    def _read(self, reader: fx.Node, values: Values, stored: Values, x: fx.Node) -> Any:
+        if is_constant(x):
+            return self._constant(reader, x)
+        if not self._reads_integers(reader, x) or not self._is_on(self._group(x)):
+            return values[x] if reader in self._chains else self._interpolated(x, values)
+        if x not in stored:
+            stored[x] = rounded(self._interpolated(x, values), self._scales.storage(self._rounds_as[x]))
+        return stored[x]
+
+    def _interpolated(self, x: fx.Node, values: Values) -> Any:
+        """A table on int16 is exact only at its knots."""
+        if (chain := self._chains.get(x)) is None or (knots := self._knots(x)) is None:
+            return values[x]
+        scale = self._scales.storage(self._rounds_as[chain.source]).quant.scale
+        place = ((values[chain.source] / scale).nan_to_num(0).round().clamp(-32768, 32767) + 32768) / (
+            1 << SEGMENT_BITS
+        )
+        index = place.long()
+        return torch.lerp(knots[index], knots[index + 1], place - index)
+
+    def _tabulate(self, x: fx.Node) -> Tensor | None:
+        source = self._chains[x].source
+        if not is_real(x) or source not in self._rounds_as or not self._is_on(self._group(source)):
+            return None
+        if (storage := self._scales.storage(self._rounds_as[source])).dtype != INT16:
+            return None
+        ends = self._scales.storage(x).widened.ends
+        return torch.tensor(knot_values(self._chains[x], storage.quant)).clamp(*ends.tolist())
+
+    def _round_constant(self, reader: fx.Node, x: fx.Node) -> Tensor:
+        if isinstance(reader.target, Weighted) and self._is_on(weights_name(reader)) and not self._is_float(reader):
+            weights = self._scales.calibration.weights(reader)
+            is_weight = x is self._operands[reader][1]
+            return torch.tensor(weights.real) if is_weight else example(x) + torch.as_tensor(weights.correction)
+        if is_real(x) and self._has_rounded_constant(reader) and self._is_on(self._group(reader)):
+            return rounded(example(x), Storage.spanning(example(x).numpy(), self._scales.storage(reader).dtype))
+        return example(x)
+
+    def _round_layer(self, node: fx.Node) -> Any:
+        layer = layer_of(node)
+        return (
+            layer.with_rounded_weights() if isinstance(layer, Recurrent) and self._is_on(weights_name(node)) else layer
+        )
+
+    def _output(self, index: int, node: fx.Node, values: Values) -> Tensor:
+        if is_constant(node):
+            return example(node)
+        x, storage = self._interpolated(node, values), self._scales.output_storage(index)
+        if node in self._rounds_as and node not in self._stays_float and self._is_on(self._group(node)):
+            x = rounded(x, self._scales.storage(self._rounds_as[node]))
+        return rounded(x, storage) if storage and self._is_on(output_name(index)) else x
