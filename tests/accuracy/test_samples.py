@@ -24,7 +24,7 @@ def test_inputs_take_the_model_s_types(tmp_path):
     ("change", "message"),
     [
         ({"x": np.ones(3)}, "should hold input0, input1"),
-        ({"input0": np.ones((4, 3))}, r"shape \(4, 3\); the model needs \(samples, 1, 3\)"),
+        ({"input0": np.ones((4, 2))}, r"shape \(4, 2\); the model needs \(samples, 1, 3\)"),
         ({"input0": np.ones((0, 1, 3))}, "no samples"),
         ({"input0": np.ones((5, 1, 3))}, "5 samples but input1 has 4"),
         ({"input0": np.array([[[1, 1, 1]], [[1, np.nan, 1]]])}, "NaN or infinity in sample 1"),

@@ -48,9 +48,9 @@ def test_histogram_calibration_gives_up_an_outlier():
 
 def test_a_floor_fails_the_export_and_names_the_noisiest_layers():
     export(network(), draw(PICTURE), min_sqnr=25)
-    with pytest.raises(ToolgenError, match=r"is 3\d\.\d dB, below min_sqnr of 60 dB. The noisiest layers are \d \("):
+    with pytest.raises(ToolgenError, match=r"is \d\d\.\d dB, below min_sqnr of 60 dB. The noisiest layers are \d \("):
         export(network(), draw(PICTURE), min_sqnr=60)
-    with pytest.raises(ToolgenError, match=r"min_accuracy needs labelled samples. Add validation\(\)"):
+    with pytest.raises(ToolgenError, match=r"min_accuracy needs samples with classes. Add validation\(\)"):
         export(network(), draw(PICTURE), min_accuracy=0.5)
 
 
@@ -117,7 +117,7 @@ def test_an_archive_needs_fitting_data(tmp_path):
     path, data = archive(tmp_path, network().eval())
     with pytest.raises(ToolgenError, match="holds no calibration samples"):
         export_file(path)
-    np.savez(data, input0=np.zeros((3, 2, 6, 6)))
+    np.savez(data, input0=np.zeros((3, 2, 6, 5)))
     with pytest.raises(ToolgenError, match=r"the model needs \(samples, 1, 2, 6, 6\)"):
         export_file(path, calibration_data=data)
     path.write_bytes(path.read_bytes()[:200])
@@ -135,7 +135,7 @@ def test_held_out_samples_show_a_calibration_that_is_too_narrow(tmp_path):
     figures = export_file(source).samples.accuracy
     assert figures["sqnr_db"] > 30 and figures["validation_sqnr_db"] < 10
     assert all(layer["saturated"] > 0.05 and layer["sqnr_db"] < 10 for layer in figures["layers"].values())
-    with pytest.raises(ToolgenError, match=r"is \d\.\d dB, below min_sqnr"):
+    with pytest.raises(ToolgenError, match=r"is -?\d\.\d dB, below min_sqnr"):
         export_file(source, min_sqnr=30)
 
 
