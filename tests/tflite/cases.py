@@ -161,6 +161,8 @@ def fully_connected(m, name):
     x, count, by_channel = m.x(), m.between(1, 20), m.flag()
     packed = m.type == "int8" and not by_channel and m.flag()
     weights = m.weights((count, x.shape[-1]), x.shape[-1], 0, by_channel, packed)
+    if m.type == "int8" and not by_channel and m.flag():  # only here may weights have a zero point
+        m.graph.tensors[weights.index].quantization.zeroPoint[0] = m.between(-5, 5)
     y, options = m.y((*x.shape[:-1], count)), {"fused_activation_function": m.activation(), "keep_num_dims": True}
     return m.op(name, [x, weights, m.bias(x, weights, count)], y, **options)
 

@@ -180,6 +180,14 @@ def test_one_message_lists_every_refusal_and_none_that_only_follows():
         assert cause in line
 
 
+@pytest.mark.parametrize("name", ["CONCATENATION", "REDUCE_MAX"])
+def test_stored_values_are_not_copied_to_another_scale(name):
+    file = File()
+    x = file.input((1, 4), "int8", 0.1)
+    y = file.op(name, [x] if name == "CONCATENATION" else [x, file.constant([0])], file.tensor(x.shape, "int8", 0.2))
+    assert "its scales differ" in refusal(file.finish(y))
+
+
 def test_a_file_from_vela_is_sent_back():
     file = File()
     y = file.op("ethos-u", [file.input((4,), "int8", 0.1)], file.tensor((4,), "int8", 0.1), custom=b"")

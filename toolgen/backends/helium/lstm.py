@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import c_type
 from toolgen.backends.helium.vectors import rescale, store_requantised
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.portable import lstm as portable
+from toolgen.backends.portable.lstm import RISES_AND_KNOTS, never_wraps
 from toolgen.backends.table import HELIUM
 from toolgen.ir import Node, Requant
-from toolgen.ir.fixed_point import wide
 from toolgen.ir.ops import lstm
-from toolgen.ir.tensor import INT32
 
 GATES, OUTPUT, CELL, TABLE = Pointer("r0"), Pointer("r1"), Pointer("r2"), "r3"
-# One gather fetches a knot, less a half, and the rise to the next.
-RISES_AND_KNOTS = (np.diff(wide(lstm.KNOTS), append=0xFFFF) << 16 | wide(lstm.KNOTS) - 32768).astype(INT32)
-
-
-def never_wraps(op: lstm.Squash) -> bool:
-    return (op.multiplier << 15) + (1 << op.shift) < 1 << 31
 
 
 def squash(code: Code, op: lstm.Squash, x: str, table: str) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
+
 from toolgen.backends.c_text import c_type, indent, loop_nest, plus, requantise, type_suffix
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.backends.portable.requantize import squashed
@@ -12,10 +14,18 @@ from toolgen.backends.portable.sources import C
 from toolgen.backends.selection import candidates
 from toolgen.backends.table import PORTABLE, Backend
 from toolgen.ir import Graph, Tensor, ops
+from toolgen.ir.fixed_point import wide
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops import lstm
+from toolgen.ir.tensor import INT32
 
 ALIGNMENT = 16
+# For the tuned kernels: one load fetches a knot, less a half, and the rise to the next.
+RISES_AND_KNOTS = (np.diff(wide(lstm.KNOTS), append=0xFFFF) << 16 | wide(lstm.KNOTS) - 32768).astype(INT32)
+
+
+def never_wraps(op: lstm.Squash) -> bool:
+    return (op.multiplier << 15) + (1 << op.shift) < 1 << 31
 
 
 class Lstm(Kernel[lstm.IntegerLstm]):

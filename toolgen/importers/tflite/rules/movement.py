@@ -48,6 +48,11 @@ def _pairs(call: Call, index: int, count: int) -> tuple[list[int], list[int]]:
     return values[::2], values[1::2]
 
 
+def require_output_scale(call: Call, *operands: Tensor) -> None:
+    y = call.output
+    require(not y.quant or {x.quant for x in operands} <= {y.quant, None}, "its scales differ, which TFLM refuses too")
+
+
 def _zero(y: Tensor) -> int:
     return y.quant.zero_point if y.quant else 0
 
@@ -93,6 +98,7 @@ def transpose(call: Call) -> Tensor:
 def concatenation(call: Call) -> Tensor:
     require(not call.options["fused_activation_function"], "it has a fused activation")
     parts = [call.input(index) for index in range(len(call.operator.inputs)) if call.stored(index).size]
+    require_output_scale(call, *parts)
     return join(call, parts, axis_of(call.options["axis"], len(call.output.shape)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolgen.importers.tflite.call import Call, axis_of, rule, without
 from toolgen.importers.tflite.rules.elementwise import total_of_int8, widen
-from toolgen.importers.tflite.rules.movement import cut, take
+from toolgen.importers.tflite.rules.movement import cut, require_output_scale, take
 from toolgen.importers.tflite.scaling import ONE, Factor, quant, requant, round_away, scale
 from toolgen.ir import Array, Tensor, ops
 from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, LOWEST
@@ -55,6 +55,7 @@ def total(call: Call) -> Tensor:
 
 @rule(*EXTREMES)
 def extreme(call: Call) -> Tensor:
+    require_output_scale(call, call.input(0))
     return _reduce(call, call.input(0), partial(call.add, ops.Reduce(EXTREMES[call.operator.name], 1)))
 
 
