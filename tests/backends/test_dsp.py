@@ -7,14 +7,18 @@ import numpy as np
 import pytest
 
 from tests.support import random_nets
-from tests.support.nets import Net, check_on_target, kernels_of, samples_for
+from tests.support.every_kernel import integer_layers
+from tests.support.nets import Net, check_on_target, samples_for
 from tests.support.target import run_on_target
 from tests.support.wide_nets import wide_graph
 from toolgen import ir, pte
+from toolgen.codegen.compilation import Compilation
+from toolgen.codegen.options import Options
 from toolgen.ir import ops
 
 FACTOR = int(os.environ.get("TOOLGEN_GRAPHS", "1"))
 BOARDS = ("mps2_an386", "mps2_an500", "mps2_an505")
+IN_PLAIN_C = {"cast", "argmax", "bilinear", "reciprocal_div", "softmax", "norm"}
 ON_M4 = {"kernels": "dsp", "board": BOARDS[0]}
 
 
@@ -38,18 +42,28 @@ def check_each_layer(graph, seed=0, samples=None):
 
 
 def fall_backs(graph):
-    return {op for op, kernel in kernels_of(graph, **ON_M4) if not kernel.startswith("dsp")}
+    """Plain C may win on a few values."""
+    kernels = Compilation.of(graph, Options("dsp", "dsp")).kernels
+    return {node.op.name for node, kernel in kernels.items() if node.output.size > 40 and "dsp" not in kernel.name}
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_every_integer_layer_under_a_fast_interrupt(stock):
+    check_on_target(integer_layers(stock), None, IN_PLAIN_C, interrupts=True, **ON_M4)
 
 
 @pytest.mark.parametrize("seed", range(12 * FACTOR))
 def test_random_graphs(seed):
     graph = random_nets.random_graph(70_000 + seed)
+    assert fall_backs(graph) <= IN_PLAIN_C
     check_on_target(graph, kernels="dsp", board=BOARDS[seed % 3], interrupts=seed % 2 == 1)
 
 
 @pytest.mark.parametrize("seed", range(3 * FACTOR))
 def test_random_layers_of_16_bits(seed):
-    check_each_layer(wide_graph(seed), seed)
+    graph = wide_graph(seed)
+    assert fall_backs(graph) == set()
+    check_each_layer(graph, seed)
 
 
 @pytest.mark.parametrize("seed", range(6 * FACTOR))
@@ -64,8 +78,7 @@ def test_short_chains_of_convolutions(seed):
             x = net.pick(*layers)(net, x) if x.size < 8000 else x
         outputs.append(net.pick(random_nets.pointwise, random_nets.grouped)(net, x))
     graph = net.finish(*outputs)
-    kernels = [kernel for op, kernel in kernels_of(graph, **ON_M4) if op == "conv"]
-    assert np.mean([kernel.startswith("dsp") for kernel in kernels]) > 0.8  # plain C may win on a single pixel
+    assert fall_backs(graph) == set()
     check_each_layer(graph, seed)
 
 

@@ -108,13 +108,19 @@ class Code:
                 yield
             return
         counter = self.slot(iterations if isinstance(iterations, str) else self.temporary(iterations))
+        with self.until_equal(advance, iterations if isinstance(iterations, int) else 1):
+            yield
+            left, place = self.scalar(), f"[sp, #{counter.offset}]"
+            for text in (f"ldr {left}, {place}", f"subs {left}, {left}, #1", f"str {left}, {place}"):
+                self(text)
+
+    @contextmanager
+    def until_equal(self, advance: Mapping[Pointer, int], iterations: int = 1) -> Iterator[None]:
+        """A loop whose body makes its own comparison."""
         steps = {pointer.register: step for pointer, step in advance.items()}
-        outer, loop = self._open, Loop(iterations if isinstance(iterations, int) else 1, steps, counter="")
+        outer, loop = self._open, Loop(iterations, steps, counter="")
         self._open = loop.body
         yield
-        left, place = self.scalar(), f"[sp, #{counter.offset}]"
-        for text in (f"ldr {left}, {place}", f"subs {left}, {left}, #1", f"str {left}, {place}"):
-            self(text)
         self._open = outer
         outer.append(loop)
 

@@ -21,7 +21,7 @@ from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
 from toolgen.backends.dsp.buffered import Buffered, Columns
 from toolgen.backends.dsp.filters import Form
 from toolgen.backends.dsp.gemm import FILTERS, LONGEST_LOOP, OUTPUT, REGISTERS, TILES, WINDOWS
-from toolgen.backends.dsp.kernel import STORES, WORD, in_batches, new_code, round_up
+from toolgen.backends.dsp.kernel import STORES, WORD, in_batches, new_code, repeated, round_up
 from toolgen.backends.dsp.requantise import Requantiser, Sum
 from toolgen.backends.dsp.tiling import Tiled
 from toolgen.backends.dsp.weighted import Line, filters_of
@@ -52,11 +52,10 @@ def _fill(planes: Planes, columns: Columns, blank: bool) -> Routine:
     """A word from each of two pixels becomes a word for each of their channels."""
     code, each = new_code(), WORD // planes.size
     real = range(0) if blank else range(columns.left, columns.left + columns.real)
-    mask = (1 << 8 * planes.size) - 1
 
     def pixel(column: int, first: int) -> str:
         if column not in real:
-            return code.number((planes.zero_point & mask) * (0xFFFFFFFF // mask))
+            return code.number(repeated(planes.zero_point, planes.size))
         return code.load("ldr", SOURCE + (column - real.start) * planes.pixel_bytes + first * planes.size)
 
     def pairs(channels: range, start: int, indices: range) -> None:
@@ -66,7 +65,7 @@ def _fill(planes: Planes, columns: Columns, blank: bool) -> Routine:
         for x in places:
             for channel in channels:
                 if is_padding:
-                    word = code.number((planes.zero_point << planes.scale_bits & 0xFFFF) * 0x10001)
+                    word = code.number(repeated(planes.zero_point << planes.scale_bits, 2))
                 elif (lane := channel - channels.start) % (each // 2) == 0:
                     a, b = loaded[x]
                     half = code.op("pkhtb", f"{b}, {a}, asr #16") if lane else code.op("pkhbt", f"{a}, {b}, lsl #16")

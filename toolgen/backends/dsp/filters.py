@@ -19,8 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.backends.dsp import requantise
-from toolgen.backends.dsp.requantise import Bounds, Scaling
+from toolgen.backends.dsp.scaling import Bounds, Scaling, narrow_scaling, short_scaling, wide_scaling
 from toolgen.ir import Array, Requant, ops
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.tensor import INT8, INT32, limits_of
@@ -99,12 +98,12 @@ class Filters:
         )
 
     def scaled(self, bits: int) -> Scaling | None:
-        return requantise.short(self.requant, self.bounds, bits)
+        return short_scaling(self.requant, self.bounds, bits)
 
     @cached_property
     def plain(self) -> Scaling | None:
-        narrow = requantise.narrow(self.requant, self.bounds)
-        return narrow or requantise.wide(self.requant, self.bounds, self.folded_bias)
+        narrow = narrow_scaling(self.requant, self.bounds)
+        return narrow or wide_scaling(self.requant, self.bounds, self.folded_bias)
 
     def arithmetic(self, form: Form) -> Arithmetic | None:
         if form is Form.PAIRED:

@@ -10,6 +10,7 @@ from toolgen.backends.kernel import AnOp, Kernel
 
 WORD = 4
 CALL_CYCLES = 30  # to call a routine, and for it to save and restore its registers
+LARGEST_OFFSET = 4095  # of a load or store
 LOADS, STORES = {1: "ldrsb", 2: "ldrsh", 4: "ldr"}, {1: "strb", 2: "strh", 4: "str"}  # by the element's size
 
 
@@ -30,15 +31,30 @@ def new_code() -> Code:
     return Code(vectors=0, isa=isa.DSP)
 
 
+def repeated(value: int, size: int) -> int:
+    """A word with the value in each of its elements."""
+    mask = (1 << 8 * size) - 1
+    return (value & mask) * (0xFFFFFFFF // mask)
+
+
 def round_up(value: int, unit: int) -> int:
     return value + -value % unit
 
 
-def in_batches(code: Code, count: int, batch: int, sizes: Mapping[Pointer, int], body: Callable[[range], None]) -> None:
+def in_batches(
+    code: Code,
+    count: int,
+    batch: int,
+    sizes: Mapping[Pointer, int],
+    body: Callable[[range], None],
+    on_stack: bool = False,
+) -> None:
     """Call `body` on the indices of each batch of a run. `sizes` are each pointer's bytes from one to the next."""
     whole, rest = divmod(count, batch)
     if whole:
-        with code.loop(whole, {pointer: size * batch for pointer, size in sizes.items()}):
+        with (code.stack_loop if on_stack else code.loop)(
+            whole, {pointer: size * batch for pointer, size in sizes.items()}
+        ):
             body(range(batch))
     if rest:
         body(range(count - rest, count))

@@ -1,8 +1,4 @@
-"""From sums in registers to stored values, by the shortest sequence that is exact for the sums that can occur.
-
-Both of the IR's roundings are floor((sum * multiplier + constant) / 2^n), but for DOUBLE's negative ties. If the sum
-or the multiplier can be scaled up until the constant's lower word is 0 or 2^31, that is one `smmla` and a shift.
-"""
+"""The instruction sequences that take sums in registers to stored values. `scaling` chooses between them."""
 
 from __future__ import annotations
 
@@ -14,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from toolgen.asm import Code
-from toolgen.ir import Array, Requant, Rounding
-from toolgen.ir.tensor import INT32, limits_of
+from toolgen.ir.tensor import limits_of
 
 Fetch = Callable[[int], str]  # puts the parameter of that index in a register, which may not be overwritten
 
@@ -57,6 +52,13 @@ class Clamp:
             code.add(x, self.low)
 
 
+def _apply(code: Code, values: list[str], operand: str, *lines: str) -> None:
+    for x in values:
+        spare = code.scalar()
+        for line in lines:
+            code(line.format(x=x, operand=operand, spare=spare))
+
+
 @dataclass(frozen=True)
 class Requantiser(ABC):
     """The shape of the code. Layers that differ only in their channels' parameters have equal ones."""
@@ -78,6 +80,24 @@ class Requantiser(ABC):
     @abstractmethod
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
         """For sums of one channel, the registers that then hold the results."""
+
+    def apply(self, code: Code, values: Sequence[str], hold: Callable[[int], str]) -> list[str]:
+        """Where all the parameters are constants. `hold` puts one in a register."""
+        return self.emit(code, [Sum(x) for x in values], lambda index: hold(self.constants[index] or 0))
+
+    def _multiply(self, code: Code, values: list[str], fetch: Fetch) -> None:
+        """Shift left by parameter 0, and take the `high_product` with parameter 1."""
+        if self.constants[0] != 0:
+            _apply(code, values, fetch(0), "lsl {x}, {x}, {operand}")
+        product = "smull {spare}, {x}, {x}, {operand}", "lsls {spare}, {spare}, #1", "adc {x}, {x}, {x}"
+        _apply(code, values, fetch(1), *product, "add {x}, {x}, {spare}, lsr #31")
+
+    def _add_and_clamp(self, code: Code, values: list[str], zero_point: int) -> list[str]:
+        for x in values:
+            code(f"ssat {x}, #18, {x}")  # so that the addition cannot wrap
+            code.add(x, zero_point - self.clamp.origin)
+            self.clamp.emit(code, x)
+        return values
 
     def _shift_and_clamp(self, code: Code, x: str, shift: str | int) -> str:
         if isinstance(shift, str):
@@ -118,32 +138,20 @@ class Double(Requantiser):
 
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
         values = [each.low for each in sums]
-
-        def apply(parameter: int, *lines: str) -> None:
-            operand = fetch(parameter)
-            for x in values:
-                spare = code.scalar()
-                for line in lines:
-                    code(line.format(x=x, operand=operand, spare=spare))
-
-        if self.constants[0] != 0:
-            apply(0, "lsl {x}, {x}, {operand}")
-        product = "smull {spare}, {x}, {x}, {operand}", "lsls {spare}, {spare}, #1", "adc {x}, {x}, {x}"
-        apply(1, *product, "add {x}, {x}, {spare}, lsr #31")
+        self._multiply(code, values, fetch)
         if self.constants[3] != 0:
-            apply(2, "and {spare}, {operand}, {x}, asr #31", "add {x}, {x}, {spare}")
+            _apply(code, values, fetch(2), "and {spare}, {operand}, {x}, asr #31", "add {x}, {x}, {spare}")
             # A shift by 0 leaves the carry as it is, so the carry is cleared first.
-            apply(3, "adds {x}, {x}, #0", "asrs {x}, {x}, {operand}", "adc {x}, {x}, #0")
-        for x in values:
-            code(f"ssat {x}, #18, {x}")
-            code.add(x, self.zero_point - self.clamp.origin)
-            self.clamp.emit(code, x)
-        return values
+            _apply(code, values, fetch(3), "adds {x}, {x}, #0", "asrs {x}, {x}, {operand}", "adc {x}, {x}, #0")
+        return self._add_and_clamp(code, values, self.zero_point)
 
 
 @dataclass(frozen=True)
 class Wide(Requantiser):
     """SINGLE on 64-bit sums. Its parameters are an unsigned multiplier, an addend's two words and a right shift."""
+
+    # None if the addend holds it and the half that rounds. A product that may wrap is rounded after the shift.
+    zero_point: int | None
 
     is_wide = True
 
@@ -157,102 +165,27 @@ class Wide(Requantiser):
         for x in sums:
             code(f"adds {x.low}, {x.low}, {low}")
             code(f"adc {x.high}, {x.high}, {high}")
+        values = [x.high for x in sums]
+        if self.zero_point is not None:
+            _apply(code, values, fetch(3), "asrs {x}, {x}, {operand}", "adc {x}, {x}, #0")
+            return self._add_and_clamp(code, values, self.zero_point)
         shift = fetch(3) if self.constants[3] is None else self.constants[3]
-        return [self._shift_and_clamp(code, x.high, shift) for x in sums]
+        return [self._shift_and_clamp(code, x, shift) for x in values]
 
 
 @dataclass(frozen=True)
-class Unscaled(Requantiser):
-    """Stores the 32-bit sums as they are."""
+class Gate(Requantiser):
+    """A recurrent layer's. Its parameters are a left shift, a multiplier, and a bias that is added afterwards."""
+
+    clamps: bool
 
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
-        return [each.low for each in sums]
-
-
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    requantiser: Requantiser
-    parameters: Array  # int32 [channels, those that vary]
-
-
-@dataclass(frozen=True, eq=False)
-class Bounds:
-    """The least and the greatest sum of each channel, as Python's integers, which never overflow."""
-
-    low: Array
-    high: Array
-
-    @classmethod
-    def of(cls, low: Any, high: Any) -> Bounds:
-        return cls(_exact(low), _exact(high))
-
-    def fit(self, bits: int, factor: Any = 1, addend: Any = 0) -> bool:
-        ends = np.array([self.low * factor + addend, self.high * factor + addend])
-        return bool(np.all((ends >= -(1 << bits - 1)) & (ends < 1 << bits - 1)))
-
-
-def _exact(values: Any) -> Array:
-    return np.atleast_1d(values).astype(object)
-
-
-def _scaling(kind: Any, clamp: Clamp, columns: Sequence[Any], *rest: Any) -> Scaling:
-    words = np.array([_exact(column) % (1 << 32) for column in np.broadcast_arrays(*columns)], np.uint32).view(INT32)
-    constants = tuple(int(column[0]) if np.all(column == column[0]) else None for column in words)
-    requantiser = kind(clamp, constants, *rest)
-    return Scaling(requantiser, words[requantiser.varying].T)
-
-
-def _factors(requant: Requant, bounds: Bounds) -> tuple[Clamp, Array, Array]:
-    multipliers, shifts = map(_exact, requant.per_channel(len(bounds.low)))
-    return Clamp(requant.dtype, requant.low, requant.high), multipliers, shifts
-
-
-def short(requant: Requant, bounds: Bounds, scale_bits: int = 0) -> Scaling | None:
-    """For registers that hold the sums times 2^scale_bits."""
-    clamp, multipliers, shifts = _factors(requant, bounds)
-    is_double = requant.rounding is Rounding.DOUBLE
-    twice = (shifts < 0) & is_double
-    can_be_negative = ((bounds.low < 0) | (multipliers < 0)) & (requant.low < requant.zero_point)
-    has_ties = np.any(twice & can_be_negative)
-    if has_ties and np.any(can_be_negative & ~twice | (multipliers < 0)):
-        return None
-    if is_double and not bounds.fit(32, 1 << np.maximum(shifts, 0)):
-        return None
-    halves = (1 << 30 - shifts) + (_exact(twice.astype(int)) << 30)
-    most_left = max(shifts.max(), 0)
-    for left, doubling in ((0, 0), (0, 1), (most_left + 1, 0), (most_left + 2, 0)):
-        gained, scaled = scale_bits + left + doubling, multipliers << doubling
-        right, lower_words = gained - 1 - shifts, set((halves << gained) % (1 << 32))
-        if right.min() < 0 or right.max() > 30 or lower_words not in ({0}, {1 << 31}) or np.abs(scaled).max() >> 31:
-            continue
-        addends = (halves << gained >> 32) + (requant.zero_point - clamp.origin << right)
-        held = 1 << scale_bits + left
-        if bounds.fit(32, held) and all(bounds.fit(64, held * scaled, addends + n << 32) for n in (1, -1 << gained)):
-            tie_bit = gained - 1 if has_ties else None
-            return _scaling(Short, clamp, (scaled, addends, right), left, lower_words != {0}, tie_bit)
-    return None
-
-
-def narrow(requant: Requant, bounds: Bounds) -> Scaling | None:
-    """For 32-bit sums. There is always one for DOUBLE."""
-    if (found := short(requant, bounds)) or requant.rounding is not Rounding.DOUBLE:
-        return found
-    clamp, multipliers, shifts = _factors(requant, bounds)
-    columns = np.maximum(shifts, 0), multipliers, -(shifts < 0).astype(int), np.maximum(-shifts, 0)
-    return _scaling(Double, clamp, columns, requant.zero_point)
-
-
-def wide(requant: Requant, bounds: Bounds, bias: Any = 0) -> Scaling | None:
-    """For 64-bit sums that still lack `bias`. The bounds include it."""
-    clamp, multipliers, shifts = _factors(requant, bounds)
-    if requant.rounding is not Rounding.SINGLE or multipliers.min() < 0 or shifts.max() > 0:
-        return None
-    offsets = (1 << 31 - shifts) + (requant.zero_point - clamp.origin << 32 - shifts)
-    if not bounds.fit(64, 2 * multipliers, offsets):
-        return None
-    addends = offsets + 2 * multipliers * _exact(bias)
-    return _scaling(Wide, clamp, (2 * multipliers, addends, addends >> 32, -shifts))
-
-
-def unscaled(channels: int) -> Scaling:
-    return Scaling(Unscaled(Clamp(INT32, *limits_of(INT32)), ()), np.zeros((channels, 0), INT32))
+        values = [each.low for each in sums]
+        self._multiply(code, values, fetch)
+        _apply(code, values, fetch(2), "qadd {x}, {x}, {operand}")
+        for bound, beyond in ((self.clamp.low, "lt"), (self.clamp.high, "gt")) if self.clamps else ():
+            limit = code.temporary(bound)
+            for x in values:
+                code(f"cmp {x}, {limit}")
+                code(f"mov {x}, {limit}", when=beyond)
+        return values

@@ -12,7 +12,6 @@ from toolgen.backends.kernel import EmitContext
 
 PARAMETERS = "const void *windows, void *output, const void *filters, int tiles"
 CYCLES_PER_INSTRUCTION_OF_CODE = 40  # of a whole inference; so small layers get short routines
-LARGEST_OFFSET = 4095  # of a load or store
 
 
 @dataclass(frozen=True)

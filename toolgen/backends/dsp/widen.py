@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from toolgen.asm import Code, Pointer
 from toolgen.backends.dsp.filters import PAIRED_FLIP
-from toolgen.backends.dsp.kernel import LOADS, WORD, in_batches
+from toolgen.backends.dsp.kernel import LOADS, WORD, in_batches, repeated
 
 LOADS_IN_A_ROW = 4
 
@@ -77,7 +77,7 @@ class Widening:
                 words = self._unpack(code, values[index], piece.elements)
             else:
                 halves = source, 255 * source + 127 if self.paired else source
-                words = [code.number((half & 0xFFFF) * 0x10001) for half in halves[: -(-piece.elements // 2)]]
+                words = [code.number(repeated(half, 2)) for half in halves[: -(-piece.elements // 2)]]
             for place, word in enumerate(words):
                 code.store("strh" if piece.elements == 1 else "str", word, target + piece.target + WORD * place)
 
@@ -90,7 +90,7 @@ class Widening:
             even = code.op("sxtb16", x)
             code(f"eor {x}, {x}, #{PAIRED_FLIP}")
             return [even, x]
-        offsets = f"{code.number((self.offset & 0xFFFF) * 0x10001)}, " if self.offset else ""
+        offsets = f"{code.number(repeated(self.offset, 2))}, " if self.offset else ""
         extend = "sxtab16" if self.offset else "sxtb16"
         even = code.op(extend, f"{offsets}{x}")
         code(f"{extend} {x}, {offsets}{x}, ror #8")

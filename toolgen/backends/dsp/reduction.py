@@ -1,0 +1,105 @@
+"""Extremes and sums down the columns of a matrix."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import partial
+
+import numpy as np
+
+from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.dsp.kernel import STORES, WORD, DspKernel, in_batches, new_code
+from toolgen.backends.dsp.lanes import Extremes, Lanes, Sums, Word, for_words, take_all
+from toolgen.backends.dsp.scaling import Bounds, narrow_scaling
+from toolgen.backends.kernel import AnOp, EmitContext, Target
+from toolgen.backends.shapes import split_at
+from toolgen.ir import Node, ops
+from toolgen.ir.footprint import Footprint
+from toolgen.ir.ops.sums import ColumnSum
+from toolgen.ir.tensor import QUANTISED, limits_of
+
+OUTPUT, INPUT = Pointer("r0"), Pointer("r1")
+ROWS_IN_A_LOOP = 3
+
+
+class Columns(DspKernel[AnOp]):
+    cycles_per_element = 3
+    axis = 1
+
+    @property
+    @abstractmethod
+    def lanes(self) -> Lanes: ...
+
+    @abstractmethod
+    def finish(self, code: Code, word: Word) -> None: ...
+
+    def footprint(self) -> Footprint:
+        return Footprint(over_read=-split_at(self.x.shape, self.axis)[2] * self.x.dtype.itemsize % WORD)
+
+    def emit(self, context: EmitContext) -> str:
+        code, lanes, (outer, rows, columns) = new_code(), self.lanes, split_at(self.x.shape, self.axis)
+        row_bytes, output_size = columns * lanes.size, self.y.dtype.itemsize
+
+        def load(row: int, offset: int) -> str:
+            return code.load("ldr", INPUT + row * row_bytes + offset)
+
+        def column(words: list[Word]) -> None:
+            def take(indices: range) -> None:
+                take_all(code, lanes, words, [partial(load, row) for row in indices])
+
+            in_batches(code, rows, ROWS_IN_A_LOOP, {INPUT: row_bytes}, take)
+            for word in words:
+                self.finish(code, word)
+
+        with code.stack_loop(outer, {INPUT: rows * row_bytes, OUTPUT: columns * output_size}):
+            for_words(code, lanes, columns, {INPUT: lanes.size, OUTPUT: output_size}, column)
+        return (
+            f"{context.routine(self.op.name, 'void *output, const void *input', Routine(code).text)}(output, input0);"
+        )
+
+
+class Extreme(Columns[ops.Reduce]):
+    serves = ops.Reduce
+
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
+        self.axis = self.op.axis
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.op.name in ("amax", "amin") and node.output.dtype in QUANTISED
+
+    @property
+    def lanes(self) -> Extremes:
+        largest = self.op.name == "amax"
+        return Extremes(self.x.dtype.itemsize, limits_of(self.x.dtype)[not largest], largest)
+
+    def finish(self, code: Code, word: Word) -> None:
+        self.lanes.store(code, word, OUTPUT)
+
+
+class Mean(Columns[ColumnSum]):
+    serves = ColumnSum
+
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
+        rows, zero_point = self.x.shape[1], self.op.input_zero_point
+        scaling = narrow_scaling(self.op.requant, Bounds.of(*(np.array(limits_of(self.x.dtype)) - zero_point) * rows))
+        assert scaling
+        self.requantiser, self.bias = scaling.requantiser, int(self.op.folded_bias(rows)[0])
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return isinstance(node.op, ColumnSum) and node.op.weights is None and node.op.bias is None
+
+    @property
+    def lanes(self) -> Lanes:
+        return Sums(self.x.dtype.itemsize)
+
+    def finish(self, code: Code, word: Word) -> None:
+        size = self.y.dtype.itemsize
+        for total in word.registers:
+            code.add(total, self.bias)
+        results = self.requantiser.apply(code, word.registers, code.temporary)
+        for index, result in enumerate(results, word.first):
+            code.store(STORES[size], result, OUTPUT + index * size)
