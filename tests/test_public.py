@@ -35,7 +35,7 @@ def names(text):
 
 
 def test_python():
-    assert set(toolgen.__all__) == {"TOOLPATH", "Stream", "__version__"} and frontend.__all__ == ["Quantizer"]
+    assert set(toolgen.__all__) == {"TOOLPATH", "Stream", "__version__"} and frontend.__all__ == ["Quantizer", "nms"]
     assert list(inspect.signature(Session.run).parameters) == ["self", "inputs", "model", "reset"]
     assert list(inspect.signature(Session.reference).parameters) == ["self", "inputs", "model"]
 

@@ -63,6 +63,22 @@ INLINE uint8_t *npu_whole_lines(void *scratch)
     return (uint8_t *)scratch + (-(uintptr_t)scratch & (NPU_CACHE_LINE - 1));
 }
 
+/* To and from the scratch memory. newlib's memcpy does not use Helium. */
+static void npu_copy(void *to, const void *from, uint32_t bytes)
+{
+#ifdef __ARM_FEATURE_MVE
+    __asm__ volatile("dlstp.8 lr, %2\n"
+                     "1: vldrb.u8 q0, [%1], #16\n"
+                     "vstrb.8 q0, [%0], #16\n"
+                     "letp lr, 1b"
+                     : "+r"(to), "+r"(from)
+                     : "r"(bytes)
+                     : "lr", "q0", "memory");
+#else
+    memcpy(to, from, bytes);
+#endif
+}
+
 static int npu_reset(void)
 {
     NPU(NPU_RESET) = TOOLGEN_NPU_PROTECTION;

@@ -45,15 +45,16 @@ extern uint32_t runner_step_clocks[]; /* only in a profiling build */
 #define RUNNER_ARENA (runner_guarded_arena + RUNNER_GUARD_BYTES)
 
 /* selftest.c */
-enum runner_verdict { RUNNER_PASSED, RUNNER_FAILED, RUNNER_NOT_CHECKED };
 void runner_prepare_arena(const struct runner_model *model, uint32_t seed);
 bool runner_guards_intact(const struct runner_model *model);
-enum runner_verdict runner_self_test(const struct runner_model *model);
+bool runner_self_test(const struct runner_model *model); /* true if it passes */
 
-/* server.c, and what it needs from the machine. A host build supplies its own to test the server. */
+/* server.c */
 void runner_receive(uint8_t byte);
+
+/* machine.c. A host build supplies its own to test the server. */
 extern bool runner_has_cycle_counter;
-extern uint32_t runner_failed_models, runner_unchecked_models; /* a bit for each */
+extern uint32_t runner_failed_models; /* a bit for each */
 struct runner_measurement runner_measure(const struct runner_model *model);
 void runner_image_checksums(uint32_t checksums[3]);
 bool runner_host_file(void *data, uint32_t bytes, bool store);

@@ -48,7 +48,7 @@ static void make_input(const struct runner_input *input, uint32_t seed)
     }
 }
 
-enum runner_verdict runner_self_test(const struct runner_model *model)
+bool runner_self_test(const struct runner_model *model)
 {
     runner_prepare_arena(model, 0xA5);
     for (uint32_t i = 0; i < model->input_count; i++) {
@@ -63,5 +63,5 @@ enum runner_verdict runner_self_test(const struct runner_model *model)
         const struct runner_output *output = &model->outputs[i];
         right &= frame_crc32(output->locate(RUNNER_ARENA), output->bytes) == output->checksum;
     }
-    return right ? RUNNER_PASSED : RUNNER_FAILED;
+    return right;
 }

@@ -51,8 +51,7 @@ static bool answer_chunk(const void *data, uint32_t bytes, uint32_t offset)
 
 static bool hello(void)
 {
-    const uint32_t facts[] = {PROTOCOL_VERSION, runner_has_cycle_counter, runner_failed_models,
-                              runner_unchecked_models};
+    const uint32_t facts[] = {PROTOCOL_VERSION, runner_has_cycle_counter, runner_failed_models, 0 /* reserved */};
     session = request.header.session;
     model = NULL;
     return answer(facts, sizeof facts) && answer(toolgen_build_id, 16);

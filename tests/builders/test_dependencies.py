@@ -28,7 +28,7 @@ def test_a_change_rebuilds_just_what_it_affects(tmp_path):
 
     assert build("weights_in=sram") == {"firmware.elf"}
     edit(root / "firmware/runner/frame.h", "#include <stdbool.h>", "\n#include <stdbool.h>")
-    assert build() == {"frame.c", "server.c", "selftest.c", "main.c", "firmware.elf"}
+    assert build() == {"frame.c", "server.c", "selftest.c", "machine.c", "firmware.elf"}
     edit(root / "boards/corstone300/board.toml", 'holds = ["data", "weights"]', 'holds = ["data"]')
     assert build() == {"firmware.elf"}
     with (root / "toolgen/codegen/options.py").open("a") as file:

@@ -19,7 +19,7 @@ const struct runner_model runner_models[] = {{
 }};
 const uint32_t runner_model_count = 1;
 uint8_t runner_guarded_arena[ARENA_BYTES + 2 * RUNNER_GUARD_BYTES];
-uint32_t runner_step_clocks[STEPS], runner_failed_models, runner_unchecked_models;
+uint32_t runner_step_clocks[STEPS], runner_failed_models;
 bool runner_has_cycle_counter;
 const char toolgen_build_id[17];
 

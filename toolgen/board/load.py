@@ -144,10 +144,10 @@ def _npu(facts: dict[str, Any], memories: dict[str, Memory]) -> Npu:
         Window(name, memories[name].physical, at.get("origin", memories[name].physical.start), at["port"])
         for name, at in facts["npu"]["memory"].items()
     )
-    in_ram = [memories[at.memory] for at in windows if at.port == 0 and "weights" in memories[at.memory].holds]
-    fast_bytes = max((len(memory.usable) // 2 for memory in in_ram), default=0)  # the arena may need the other half
-    budget = max(len(memories[at.memory].usable) // 2 for at in windows if at.port == 0)
-    return Npu(facts["npu"]["macs"], facts["npu"]["base"], facts["clock_hz"], windows, fast_bytes, budget)
+    half = max(len(memories[at.memory].usable) // 2 for at in windows if at.port == 0)  # each, for weights and arena
+    return Npu(
+        facts["npu"]["macs"], facts["npu"]["base"], facts["clock_hz"], windows, fast_bytes=half, scratch_budget=half
+    )
 
 
 def _overlap(one: range, other: range) -> bool:

@@ -31,7 +31,6 @@ class Greeting:
     build_id: str
     has_cycle_counter: bool
     failed_models: int  # a bit for each model whose self-test failed
-    unchecked_models: int
 
 
 @dataclass(frozen=True)
@@ -59,12 +58,12 @@ class Runner:
             raise WrongFirmware(
                 f"old or foreign firmware on {name}: it speaks protocol {version}, not {protocol.VERSION}. Flash it."
             )
-        _, counts_cycles, failed, unchecked, build_id = struct.unpack("<4I16s", reply)
+        _, counts_cycles, failed, _, build_id = struct.unpack("<4I16s", reply)
         if isinstance(self.link.port, EmulatorPort):
             self.time_unit = "instructions" if self._qemu else "FVP clocks (not cycle-accurate)"
         else:
             self.time_unit = "silicon cycles" if counts_cycles else "SysTick clocks"
-        return Greeting(build_id.decode(errors="replace"), bool(counts_cycles), failed, unchecked)
+        return Greeting(build_id.decode(errors="replace"), bool(counts_cycles), failed)
 
     def checksums(self) -> dict[str, int]:
         """Of the image as it lies in the target's memory now."""

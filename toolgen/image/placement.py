@@ -45,11 +45,9 @@ def place(board: Board, sizes: Mapping[str, int], chosen: Mapping[str, str], mod
         over = {name: used + _SLACK - len(board.memories[name].usable) for name, used in usage(places, sizes).items()}
         return {name: amount for name, amount in over.items() if amount > 0}
 
-    choices = [_candidates(board, part, chosen.get(part)) for part in PARTS]
-    if board.npu and any(model.get("npu") for model in models):
-        arena = "arena" if sizes["arena"] else "bss"  # an application's arena may be an ordinary variable
-        for part in (arena, "weights"):
-            choices[PARTS.index(part)] = _within_reach(board.npu, part, choices[PARTS.index(part)], chosen.get(part))
+    shared = {"weights", "arena" if sizes["arena"] else "bss"}  # an application's arena may be an ordinary variable
+    npu = board.npu if any(model.get("npu") for model in models) else None
+    choices = [_candidates(board, part, chosen.get(part), npu if part in shared else None) for part in PARTS]
     layouts = (dict(zip(PARTS, layout, strict=True)) for layout in itertools.product(*choices))
     closest = next(layouts)
     least = sum(excess(closest).values())
@@ -96,7 +94,8 @@ def explain(sizes: Mapping[str, int], models: Sequence[Any]) -> list[str]:
     return [*lines, f"Try {_ADVICE.get(ranked[0], 'a smaller application; the .map file lists what it holds')}."]
 
 
-def _candidates(board: Board, part: str, chosen: str | None) -> list[Place]:
+def _candidates(board: Board, part: str, chosen: str | None, npu: Npu | None) -> list[Place]:
+    """`npu` is given if it must reach this part."""
     memories = [memory for memory in board.memories.values() if _ROLES.get(part, "data") in memory.holds]
     if part == "text":
         return [Place(board.boot.name, board.boot.name)]
@@ -104,6 +103,8 @@ def _candidates(board: Board, part: str, chosen: str | None) -> list[Place]:
         return [Place(memories[0].name, None)]
     if chosen is not None:
         memories = [_chosen_memory(board, part, chosen)]
+    if npu:
+        memories = _within_reach(board, npu, part, chosen)
     if part in ZEROED:
         return [Place(memory.name, None) for memory in memories]
     # Variables are always copied, so that a reset without reloading restores them.
@@ -117,12 +118,13 @@ def _candidates(board: Board, part: str, chosen: str | None) -> list[Place]:
     ]
 
 
-def _within_reach(npu: Npu, part: str, candidates: list[Place], chosen: str | None) -> list[Place]:
-    reached = [window.memory for window in npu.windows if window.port == 0 or part == "weights"]
-    if kept := [place for place in candidates if place.run in reached]:
-        return kept
-    refused = f"{part}_in={chosen}" if chosen else f"the memories that hold {part}"
-    raise ToolgenError(f"the NPU cannot use {refused}. Give {part}_in= one of: {', '.join(reached)}.")
+def _within_reach(board: Board, npu: Npu, part: str, chosen: str | None) -> list[Memory]:
+    """The NPU has no cache, so any RAM suits its weights better than flash does."""
+    ports = {window.memory: window.port for window in npu.windows if window.port == 0 or part == "weights"}
+    if chosen is not None and chosen not in ports:
+        raise ToolgenError(f"the NPU cannot use {part}_in={chosen}. Give {part}_in= one of: {', '.join(ports)}.")
+    reached = [memory for name, memory in board.memories.items() if name in ports and chosen in (None, name)]
+    return sorted(reached, key=lambda memory: ports[memory.name])
 
 
 def _chosen_memory(board: Board, part: str, name: str) -> Memory:

@@ -35,12 +35,14 @@ def flash(env: Environment, image: Path) -> None:
 
 
 def hil(env: Environment, image: Path) -> None:
+    from toolgen.accuracy.quality import Floors
     from toolgen.hil.baseline import Baseline
     from toolgen.hil.suite import hil
 
     named = option(env, "baseline")
     baseline = Baseline(named or Path("hil-baseline.json"), bool(named), option(env, "update_baseline"))
-    hil(image, connection_of(env), baseline, **options(env, "inputs", "only", "samples"))
+    floors = Floors(**options(env, "min_accuracy", "min_sqnr"))
+    hil(image, connection_of(env), baseline, floors=floors, **options(env, "inputs", "only", "samples"))
 
 
 def monitor(env: Environment, image: Path) -> None:

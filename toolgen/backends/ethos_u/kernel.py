@@ -16,7 +16,7 @@ from toolgen.ir.reference import evaluate
 DRIVER = resource("firmware/npu/ethos_u.h")
 _CACHE_LINE = 32
 _START_CYCLES = 1000  # an allowance for resetting the NPU and writing its registers
-_COPIED_BYTES_PER_CYCLE = 2
+_COPIED_BYTES_PER_CYCLE = 4
 _LIMIT_FACTOR = 100  # times Vela's estimate, which assumes a faster flash than a board may have
 _LEAST_LIMIT_MS = 10
 
@@ -95,8 +95,8 @@ class EthosU(Kernel[NpuRegion]):
             "uint8_t *shared = npu_whole_lines(scratch);",
         ]
         for index, (x, offset) in enumerate(zip(self.node.inputs, compiled.input_offsets, strict=True)):
-            lines.append(f"memcpy(shared + {offset}, input{index}, {x.nbytes});")
+            lines.append(f"npu_copy(shared + {offset}, input{index}, {x.nbytes});")
         lines.append("npu_run(&job, shared);")
         for index, (y, offset) in enumerate(zip(self.node.outputs, compiled.output_offsets, strict=True)):
-            lines.append(f"memcpy(output{index or ''}, shared + {offset}, {y.nbytes});")
+            lines.append(f"npu_copy(output{index or ''}, shared + {offset}, {y.nbytes});")
         return "\n".join(lines)
