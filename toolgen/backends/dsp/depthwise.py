@@ -22,7 +22,7 @@ from toolgen.backends.dsp.buffered import Buffered, Columns
 from toolgen.backends.dsp.filters import Form
 from toolgen.backends.dsp.gemm import FILTERS, LONGEST_LOOP, OUTPUT, REGISTERS, TILES, WINDOWS
 from toolgen.backends.dsp.kernel import STORES, WORD, in_batches, new_code, repeated, round_up
-from toolgen.backends.dsp.requantise import Requantiser, Sum
+from toolgen.backends.dsp.sequences import Requantiser, Sum
 from toolgen.backends.dsp.tiling import Tiled
 from toolgen.backends.dsp.weighted import Line, filters_of
 from toolgen.backends.kernel import EmitContext, Target

@@ -11,8 +11,8 @@ import numpy as np
 from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
 from toolgen.backends.c_text import loop_nest, plus
 from toolgen.backends.dsp.kernel import LOADS, STORES, DspKernel, in_batches, new_code
-from toolgen.backends.dsp.requantise import Requantiser
-from toolgen.backends.dsp.scaling import Bounds, Scaling, narrow_scaling, short_scaling
+from toolgen.backends.dsp.requantise import Bounds, Scaling, narrow, short_scaling
+from toolgen.backends.dsp.sequences import Requantiser
 from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
 from toolgen.ir import Node, Requant, Tensor, ops
@@ -107,7 +107,7 @@ class Requantising(Elementwise[AnOp]):
 
     @cached_property
     def scaling(self) -> Scaling | None:
-        return narrow_scaling(self.requant, self.bounds)
+        return narrow(self.requant, self.bounds)
 
     @property
     def requantiser(self) -> Requantiser:

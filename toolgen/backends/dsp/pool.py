@@ -12,7 +12,7 @@ from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import minus, plus
 from toolgen.backends.dsp.kernel import LARGEST_OFFSET, STORES, WORD, DspKernel, new_code, repeated
 from toolgen.backends.dsp.lanes import Extremes, HalfSums, Lanes, Sums, Word, for_words, take_all
-from toolgen.backends.dsp.requantise import Clamp
+from toolgen.backends.dsp.sequences import Clamp
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.shapes import row_pointer, window_reads
 from toolgen.ir import Node, ops
