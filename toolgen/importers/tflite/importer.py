@@ -81,9 +81,6 @@ class _Importer:
 
     def _run(self, translation: Translation, subgraph: file.Subgraph, may_call: bool) -> None:
         for operator in subgraph.operators:
-            constants = (x for x in operator.inputs if x and x.data is not None)
-            self._elements += sum(x.size for x in (*constants, *operator.outputs))
-            require(self._elements <= MAX_TOTAL_ELEMENTS, "its weights and results are more than any target holds")
             try:
                 if operator.name == "CALL_ONCE" and may_call:
                     self._initialise(translation, operator.options["init_subgraph_index"])
@@ -91,6 +88,9 @@ class _Importer:
                     _translate(Call(translation, operator))
             except GraphError as error:
                 self._refuse(translation, operator, str(error))
+            constants = [x for x in operator.inputs if x and x.data is not None]
+            self._elements += sum(translation.values.get(x, x).size for x in (*constants, *operator.outputs))
+            require(self._elements <= MAX_TOTAL_ELEMENTS, "its weights and results are more than any target holds")
 
     def _initialise(self, translation: Translation, index: int) -> None:
         """CALL_ONCE's subgraph runs here, on the host, and what it assigns is the initial state."""
@@ -109,10 +109,8 @@ class _Importer:
 
     def _refuse(self, translation: Translation, operator: file.Operator, reason: str) -> None:
         """Note it and go on with stand-ins for its outputs, so that one message can list every refusal."""
-        follows = self._unknown.intersection(operator.inputs) and (
-            "not a constant" in reason or "nothing before" in reason
-        )
-        if not follows:
+        lacks_value = "not a constant" in reason or "nothing before" in reason
+        if not (lacks_value and self._unknown.intersection(operator.inputs)):  # else it only follows from another
             named = next((x for x in (*operator.outputs, *operator.inputs) if x), None)
             self.refusals[operator.name, reason].append(named.name if named else "")
         for tensor in operator.outputs:
@@ -129,7 +127,8 @@ def _port(tensor: Tensor) -> Port:
 
 def _translate(call: Call) -> None:
     operator = call.operator
-    require(operator.name not in CONTROL_FLOW, "it is control flow. Unroll the loop, or make each branch a model")
+    if operator.name in CONTROL_FLOW:
+        raise GraphError("it is control flow. Unroll the loop (unroll=True in Keras), or make each branch a model")
     if operator.name not in RULES:
         custom = "it is a custom operator. Cut the model there, and do that step in your own C"
         raise GraphError(custom if operator.custom_options is not None else "there is no rule for it")

@@ -38,7 +38,8 @@ def narrow(call: Call, x: Tensor, scaling: Requant, headroom: int = 0) -> Tensor
 def _widened(x: Tensor, side: ops.Addend, headroom: int) -> Array:
     """For every value that x could hold."""
     low, high = limits_of(x.dtype)
-    return rescale((np.arange(low, high + 1) - side.zero_point) << headroom, side.multiplier, side.shift)
+    values = np.arange(low, high + 1) if x.data is None else wide(np.unique(x.data))
+    return rescale((values - side.zero_point) << headroom, side.multiplier, side.shift)
 
 
 def _addends(a: Tensor, b: Tensor) -> tuple[ops.Addend, ops.Addend, float]:
@@ -123,6 +124,6 @@ def compare(call: Call) -> Tensor:
     if a.dtype == b.dtype == INT8:
         require(max(scale(a), scale(b)) < 1, "a scale is not below 1, as TFLM needs here")
         left, right = (ops.Addend(quant(x).zero_point, *Factor.of(scale(x))) for x in operands)
-        if left != right or not np.diff(_widened(a, left, 8)).all():
+        if left != right or not np.diff(_widened(Tensor((), INT8), left, 8)).all():  # stored values compare otherwise
             operands = widen(call, a, left, 8), widen(call, b, right, 8)
     return call.function(COMPARISONS[call.operator.name], *operands)
