@@ -102,8 +102,8 @@ class Filters:
 
     @cached_property
     def plain(self) -> Scaling | None:
-        narrow = narrow(self.requant, self.bounds)
-        return narrow or wide_scaling(self.requant, self.bounds, self.folded_bias)
+        found = narrow(self.requant, self.bounds)
+        return found or wide_scaling(self.requant, self.bounds, self.folded_bias)
 
     def arithmetic(self, form: Form) -> Arithmetic | None:
         if form is Form.PAIRED:
