@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import c_type
-from toolgen.backends.dsp import requantise
 from toolgen.backends.dsp.kernel import STORES, new_code
+from toolgen.backends.dsp.requantise import Bounds, narrow
+from toolgen.backends.dsp.sequences import Clamp
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.portable import lstm as portable
 from toolgen.backends.portable.lstm import RISES_AND_KNOTS, never_wraps
@@ -16,11 +17,11 @@ from toolgen.ir.ops import lstm
 from toolgen.ir.tensor import INT16
 
 GATES, OUTPUT, CELL, TABLE = Pointer("r0"), Pointer("r1"), Pointer("r2"), "r3"
-PRODUCTS = requantise.Bounds.of(-HIGHEST << 15, HIGHEST << 15)
+PRODUCTS = Bounds.of(-HIGHEST << 15, HIGHEST << 15)
 
 
-def _squash(code: Code, op: lstm.Squash, x: str) -> str:
-    """A sigmoid must have the gates' factor, which keeps it within the table."""
+def squash(code: Code, op: lstm.Squash, x: str, table: str = TABLE) -> str:
+    """From an int16 in a register, which is overwritten. `table` points at RISES_AND_KNOTS."""
     is_sigmoid = op.function == "sigmoid"
     bits = 9 if is_sigmoid else 8
     if (op.multiplier, op.shift) == (3, 0):
@@ -31,13 +32,15 @@ def _squash(code: Code, op: lstm.Squash, x: str) -> str:
     sign = code.op("asr", f"{x}, #31")
     code(f"eor {x}, {x}, {sign}")
     code(f"sub {x}, {x}, {sign}")
-    if not is_sigmoid:
-        code(f"usat {x}, #16, {x}")
-    entry = code.op("ldr", f"[{TABLE}, {code.op('lsr', f'{x}, #{bits}')}, lsl #2]")
+    if leaves_table := op.multiplier << 15 >> op.shift >= 254 << bits:
+        code(f"usat {x}, #{8 + bits}, {x}")
+    entry = code.op("ldr", f"[{table}, {code.op('lsr', f'{x}, #{bits}')}, lsl #2]")
     code(f"ubfx {x}, {x}, #0, #{bits}")
     code(f"smlabt {x}, {x}, {entry}, {code.number(512 if is_sigmoid else 128)}")
     code(f"asr {x}, {x}, #{bits}")
     code(f"uxtah {x}, {x}, {entry}")
+    if is_sigmoid and leaves_table:  # the last knot would round up to 1
+        code(f"usat {x}, #15, {x}")
     code(f"eor {x}, {sign}, {x}" + ", asr #1" * is_sigmoid)
     code(f"sub {x}, {x}, {sign}")
     if is_sigmoid:
@@ -46,11 +49,9 @@ def _squash(code: Code, op: lstm.Squash, x: str) -> str:
 
 
 def _product(code: Code, a: str, b: str, requant: Requant) -> str:
-    scaling = requantise.narrow(requant, PRODUCTS)
-    assert scaling
-    constants = scaling.requantiser.constants
-    total = requantise.Sum(code.op("mul", f"{a}, {b}"))
-    return scaling.requantiser.emit(code, [total], lambda index: code.temporary(constants[index] or 0))[0]
+    scaling = narrow(requant, PRODUCTS)
+    assert scaling, "DOUBLE always has one"
+    return scaling.requantiser.apply(code, [code.op("mul", f"{a}, {b}")], code.temporary)[0]
 
 
 class Lstm(portable.Lstm):
@@ -68,16 +69,16 @@ class Lstm(portable.Lstm):
             at = GATES + 2 * index * self.units
             total = code.op("add", f"{code.load('ldrsh', at)}, {code.load('ldrsh', at + self.gate_bytes)}")
             code(f"ssat {total}, #16, {total}")
-            return _squash(code, function, total)
+            return squash(code, function, total)
 
         with code.loop(self.units, {GATES: 2, OUTPUT: size, CELL: 2}):
             admitted = _product(code, gate(0, lstm.SIGMOID), gate(2, lstm.TANH), op.admitted)
             kept = _product(code, gate(1, lstm.SIGMOID), code.load("ldrsh", CELL), op.kept)
-            cell, clip = code.op("add", f"{kept}, {admitted}"), requantise.Clamp(INT16, *op.cell_bounds)
+            cell, clip = code.op("add", f"{kept}, {admitted}"), Clamp(INT16, *op.cell_bounds)
             code.add(cell, -clip.origin)
             clip.emit(code, cell)
             code.store("strh", cell, CELL)
-            hidden = _product(code, _squash(code, op.cell_tanh, cell), gate(3, lstm.SIGMOID), op.requant)
+            hidden = _product(code, squash(code, op.cell_tanh, cell), gate(3, lstm.SIGMOID), op.requant)
             code.store(STORES[size], hidden, OUTPUT)
         parameters = f"const int16_t *gates, {c_type(self.y.dtype)} *hidden, int16_t *cell, const int32_t *table"
         function = context.routine("lstm_cell", parameters, Routine(code).text)
