@@ -17,6 +17,7 @@ from toolgen.quantize.sensitivity import Probe
 from toolgen.quantize.simulation import Simulation, weights_name
 
 STANDS_OUT = 12  # times the usual size
+ODD = 30  # likewise, for one call
 
 
 def symptoms(verdict: Verdict) -> list[str]:
@@ -96,4 +97,4 @@ def odd_sample(calibration: Calibration, node: fx.Node) -> tuple[int, float] | N
     """The call in which this tensor is far larger than in nearly all others, and by what factor."""
     peaks = np.abs(calibration.extremes[node]).max(1) if node in calibration.extremes else np.zeros(1)
     usual = np.quantile(peaks, 0.95, method="lower")
-    return (int(peaks.argmax()), float(peaks.max() / usual)) if peaks.max() > STANDS_OUT * usual > 0 else None
+    return (int(peaks.argmax()), float(peaks.max() / usual)) if peaks.max() > ODD * usual > 0 else None

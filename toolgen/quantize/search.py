@@ -9,6 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache, cached_property, reduce
 from operator import or_
 
@@ -26,8 +27,17 @@ from toolgen.quantize.simulation import Simulation, weights_name
 # What a wider layer costs beyond int8, in Cortex-M55 cycles. A float weight's three more bytes count as one.
 INT16_PER_MAC, INT16_PER_ELEMENT = 0.15, 1
 FLOAT_PER_MAC, FLOAT_PER_ELEMENT, FLOAT_PER_WEIGHT = 0.6, 6, 1
-MOST_REMOVALS = 40
+MOST_REMOVALS, REMOVAL_WORK = 60, 5
+WORTHWHILE_DB = 1  # float has to gain this much where it cannot reach the goal either
 SLACK_DB = 0.3  # no goal is set nearer than this to what can be reached
+
+
+class Level(IntEnum):
+    """How far the search goes. Each is tried only if the one before falls short."""
+
+    INT16 = 1
+    FLOAT = 2  # layers that have no weights
+    FLOAT_WEIGHTS = 3
 
 
 @dataclass(frozen=True)
@@ -65,42 +75,44 @@ class Search:
         """What int8 weights allow, with the ports as they have to be."""
         return self._probe.verdict(self.base, {*self.weights, *self.ports})
 
-    def reachable(self) -> Verdict:
-        """With every widening that is allowed."""
-        return self.verdict(self._widest(self._levels[-1]))
-
     def cheapest(self, goals: Sequence[Ratios]) -> Precisions:
         """Goals that are out of reach are lowered to what can be reached."""
-        best = self.reachable().outputs
-        goals = [goal.at_most(output.ratios + -SLACK_DB) for goal, output in zip(goals, best, strict=True)]
+        level = Level.INT16
+        for wider in (Level.FLOAT, Level.FLOAT_WEIGHTS) if self._may_float else ():
+            if (short := self.verdict(self._widest(level)).short_of(goals)) <= 0:
+                break
+            if self.verdict(self._widest(wider)).short_of(goals) <= max(short - WORTHWHILE_DB, 0):
+                level = wider
+        best = self.verdict(self._widest(level))
+        if best.short_of(goals) > 0:
+            goals = [goal.at_most(output.ratios + -SLACK_DB) for goal, output in zip(goals, best.outputs, strict=True)]
 
         def suffices(precisions: Precisions) -> bool:
             return self.verdict(precisions).short_of(goals) <= 0
 
-        level = next(level for level in self._levels if suffices(self._widest(level)))
-        ranked = sorted((each for kind in level for each in getattr(self, kind)), key=lambda each: -each.gain)
+        ranked = sorted(self._widenings(level), key=lambda each: -each.gain)
 
         def first(count: int) -> Precisions:
             return reduce(or_, (each.change for each in ranked[:count]), self.base)
 
         chosen = first(bisect_left(range(len(ranked)), True, key=lambda count: suffices(first(count))))
-        for part in sorted(_parts(chosen - self.base), key=self._cost, reverse=True)[:MOST_REMOVALS]:
+        removals = min(int(REMOVAL_WORK / self._probe.work_per_verdict), MOST_REMOVALS)
+        for part in sorted(_parts(chosen - self.base), key=self._cost, reverse=True)[:removals]:
             chosen = chosen - part if suffices(chosen - part) else chosen
         return chosen
 
-    @property
-    def _levels(self) -> list[tuple[str, ...]]:
-        """16 bits come first, then float tensors, and float weights last."""
-        kinds = ("_to_int16", "_to_float", "_to_float_weights")
-        return [kinds[:count] for count in range(1, len(kinds) + 1 if self._may_float else 2)]
-
-    def _widest(self, level: tuple[str, ...]) -> Precisions:
+    def _widest(self, level: Level) -> Precisions:
         changes = [Precisions(int16=frozenset(self._tensors))]
-        if "_to_float" in level:
+        if level >= Level.FLOAT:
             changes += [self._float_group(name) for name in self._tensors if not self._has_weights(name)]
-        if "_to_float_weights" in level:
+        if level >= Level.FLOAT_WEIGHTS:
             changes += [*map(self._float_group, self._tensors), *map(self._float_layer, self._weighted)]
         return reduce(or_, changes, self.base)
+
+    def _widenings(self, level: Level) -> Iterator[Widening]:
+        yield from self._to_int16
+        yield from self._to_float if level >= Level.FLOAT else ()
+        yield from self._to_float_weights if level >= Level.FLOAT_WEIGHTS else ()
 
     @cached_property
     def _weighted(self) -> list[fx.Node]:
@@ -118,7 +130,7 @@ class Search:
 
     @cached_property
     def _errors_at_int16(self) -> dict[str, float]:
-        return self._probe.errors(self._widest(("_to_int16",)), self._tensors, self.ports)
+        return self._probe.errors(self._widest(Level.INT16), self._tensors, self.ports)
 
     @cached_property
     def _to_float(self) -> list[Widening]:
@@ -151,9 +163,8 @@ class Search:
 
     def _is_wrong_alone(self, port: str, precisions: Precisions) -> bool:
         verdict = self._probe.verdict(precisions, only=(port,))
-        unexplained = self._probe.verdict(precisions, only=())
         is_wrong = any(each.ratios.short_of(WRONG.at_most(each.pass_mark)) > 0 for each in verdict.outputs)
-        return (is_wrong or bool(verdict.task_problem)) and unexplained.passes
+        return (is_wrong or bool(verdict.task_problem)) and self._probe.verdict(precisions, only=()).passes
 
     def _readers(self, node: fx.Node) -> Iterator[fx.Node]:
         """The layers that read a tensor, with those that move it on the way."""

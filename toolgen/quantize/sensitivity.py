@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import fx
@@ -11,15 +12,16 @@ from torch import fx
 from toolgen.accuracy.fidelity import PASS_MARK, Fidelity, Yardstick
 from toolgen.quantize.calibration import Calibration
 from toolgen.quantize.core import FloatGraph, example, float_values, is_constant, is_real, layer_of, operands
-from toolgen.quantize.judge import SampleSet, Verdict, judge
+from toolgen.quantize.judge import SampleSet, Verdict, judge, run_sets
 from toolgen.quantize.precision import Precisions
 from toolgen.quantize.scales import Scales
-from toolgen.quantize.simulation import Simulation
+from toolgen.quantize.simulation import Simulation, Values
 
 # The work is bounded by counting, not by a clock, so that the result is reproducible. The unit is about a second.
-WORK = 3
+RANKING_WORK, VERDICT_WORK = 2.5, 1  # for all the trials of one ranking; for one verdict
 WORK_PER_LAYER, WORK_PER_MAC, WORK_PER_ELEMENT = 4e-5, 6e-11, 4e-9
-FEWEST_CALLS, FEWEST_STATEFUL_CALLS, MOST_CALLS = 2, 24, 256
+FEWEST_CALLS, MOST_CALLS = 2, 256  # in a trial
+WINDOW = 12  # calls in a row, for a model with state
 MOST_TRIALS = 160  # beyond this, neighbours are tried together
 
 
@@ -31,15 +33,17 @@ def work_per_call(program: FloatGraph) -> float:
 
 
 class Probe:
-    """A few calls of each sample set, as many as allow a trial for every tensor."""
+    """Gives verdicts on as many calls as it can afford, and ranks tensors on fewer."""
 
     def __init__(self, calibration: Calibration, sets: Sequence[SampleSet]) -> None:
         self.calibration, program = calibration, calibration.program
-        trials = min(len(Simulation(Scales(calibration, Precisions())).sources_of_error), MOST_TRIALS) + 24
-        count = int(WORK / (trials * work_per_call(program)) / len(sets))
-        count = max(count, FEWEST_STATEFUL_CALLS) if program.states else min(max(count, FEWEST_CALLS), MOST_CALLS)
-        self.sets = [each.cut_to(count) for each in sets]
-        self._exact = [[] if program.states else list(float_values(program, each.calls)) for each in self.sets]
+        work = work_per_call(program) * len(sets)
+        self.sets = [each.cut_to(max(int(VERDICT_WORK / work), 2 * WINDOW if program.states else 4)) for each in sets]
+        self.work_per_verdict = work_per_call(program) * sum(len(each.calls) for each in self.sets)
+
+        trials = min(len(Simulation(Scales(calibration, Precisions())).sources_of_error), MOST_TRIALS) + 1
+        count = min(max(int(RANKING_WORK / (trials * work)), FEWEST_CALLS), MOST_CALLS)
+        self._trials = [_TrialSet.of(program, each, count) for each in self.sets]
 
         # An index or a truth value changes too seldom to rank by, so the real numbers that decide it are watched too.
         decided = not all(map(is_real, program.outputs))
@@ -47,32 +51,51 @@ class Probe:
             node for node in program.graph.nodes if decided and node.op == "call_function" and _is_discrete(node)
         )
         self._watched = list(dict.fromkeys(x for node in deciders for x in operands(node) if _is_variable(x)))
-        nothing = Simulation(Scales(calibration, Precisions()), only=())
-        first = self.sets[0].calls
-        self._expected = nothing.outputs(first, self._watched)[len(program.outputs) :] if self._watched else []
+        self._expected = [
+            np.stack([values[node].numpy() for values in self._trials[0].exact]) for node in self._watched
+        ]
         self._yardsticks = [Yardstick(expected) for expected in self._expected]
 
     def verdict(self, precisions: Precisions, only: Collection[str] | None = None) -> Verdict:
-        return self._run(Scales(self.calibration, precisions), only)[0]
+        return judge(self.sets, run_sets(self.sets, Simulation(Scales(self.calibration, precisions), only).outputs))
 
     def errors(self, precisions: Precisions, names: Sequence[str], beside: Collection[str] = ()) -> dict[str, float]:
         """What rounding each of `names` adds to the error of rounding those `beside` it."""
         scales, size = Scales(self.calibration, precisions), math.ceil(len(names) / MOST_TRIALS) or 1
-        base, errors = self._run(scales, beside)[1], dict[str, float]()
+        base, errors = self._error(scales, beside), dict[str, float]()
         for start in range(0, len(names), size):
             batch = names[start : start + size]
-            errors |= dict.fromkeys(batch, max(self._run(scales, {*beside, *batch})[1] - base, 0) / len(batch))
+            errors |= dict.fromkeys(batch, abs(self._error(scales, {*beside, *batch}) - base) / len(batch))
         return errors
 
-    def _run(self, scales: Scales, only: Collection[str] | None) -> tuple[Verdict, float]:
+    def _error(self, scales: Scales, only: Collection[str]) -> float:
         simulation, count = Simulation(scales, only), len(scales.program.outputs)
-        results = [
-            simulation.outputs(each.calls, self._watched, exact)
-            for each, exact in zip(self.sets, self._exact, strict=True)
-        ]
-        verdict = judge(self.sets, [outputs[:count] for outputs in results])
+        results = [simulation.outputs(trial.samples.calls, self._watched, trial.exact) for trial in self._trials]
+        verdict = judge([trial.samples for trial in self._trials], [outputs[:count] for outputs in results])
         watched = map(Yardstick.measure, self._yardsticks, self._expected, results[0][count:])
-        return verdict, sum(map(_error, (*verdict.outputs, *watched)))
+        return sum(map(_noise, (*verdict.outputs, *watched)))
+
+
+@dataclass(frozen=True)
+class _TrialSet:
+    samples: SampleSet
+    exact: list[Values]  # of every node, for each call
+
+    @classmethod
+    def of(cls, program: FloatGraph, samples: SampleSet, count: int) -> _TrialSet:
+        """With state, it takes windows from all through the streams."""
+        if not program.states:
+            few = samples.cut_to(count)
+            return cls(few, list(float_values(program, few.calls)))
+        calls, windows = samples.calls, max(count // WINDOW, 2)
+        starts = np.linspace(0, max(len(calls) - WINDOW, 0), windows).astype(int)
+        rows = np.unique(np.minimum(starts[:, None] + np.arange(WINDOW), len(calls) - 1))
+        taken = calls.take(rows)
+        assert taken.resets is not None
+        taken = replace(taken, resets=taken.resets | (np.diff(rows, prepend=-2) > 1))
+        kept = set(rows.tolist())
+        exact = [values for row, values in enumerate(float_values(program, calls)) if row in kept]
+        return cls(replace(samples, calls=taken), exact)
 
 
 def _is_discrete(node: fx.Node) -> bool:
@@ -83,6 +106,6 @@ def _is_variable(node: fx.Node) -> bool:
     return is_real(node) and not is_constant(node)
 
 
-def _error(fidelity: Fidelity) -> float:
+def _noise(fidelity: Fidelity) -> float:
     """Noise powers, each as a share of what the pass mark allows. Those of separate roundings roughly add up."""
     return float(np.sum(10 ** ((np.array([*PASS_MARK]) - [*fidelity.ratios]) / 10)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,9 @@ class Simulation:
         self._chains = find_chains(self._program, scales.precisions)
         self._is_float = scales.precisions.is_float
         self._operands = {node: operands(node) for node in self._program.graph.nodes}
+        self._placeholders = self._program.graph.find_nodes(op="placeholder")
+        self._outputs, self._states = self._program.outputs, self._program.states
+        self._group = cache(self._find_group)
         self._constant = cache(self._round_constant)
         self._reads_integers = cache(self._find_if_integers)
         self._layer = cache(self._round_layer)
@@ -75,26 +78,27 @@ class Simulation:
         return list(dict.fromkeys(names))
 
     def outputs(self, calls: Calls, watched: Sequence[fx.Node] = (), exact: Sequence[Values] = ()) -> list[Array]:
-        """The outputs, then the watched nodes, a row a call. `exact` values spare the layers before any error."""
-        program, rows = self._program, []
-        known = iter(exact if not program.states else ())
-        order = self._affected() if exact and not program.states else list(program.graph.nodes)
+        """The outputs, then the watched nodes, with a row for each call.
 
-        def forward(*inputs: Tensor) -> list[Tensor]:
-            values: Values = dict(next(known, {}))
-            values.update(zip(program.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        Each call's `exact` values spare the layers before any error. They also give the state at a reset, so that
+        the calls may be windows from the middle of a stream.
+        """
+        program, rows, state = self._program, [], self._program.initial_state
+        order = self._affected() if exact and not program.states else list(program.graph.nodes)
+        for row, (reset, inputs) in enumerate(tensors_of(calls)):
+            values: Values = dict(exact[row]) if exact else {}
+            if reset:
+                state = [values[node] for node, _ in program.states] if exact else program.initial_state
+            values.update(zip(self._placeholders, (*inputs, *state), strict=True))
             stored: Values = {}
             for node in order:
                 if node.op == "call_function":
                     values[node] = self._layer(node)(
-                        *map(partial(self._read, node, values, stored), self._operands[node])
+                        *[self._read(node, values, stored, x) for x in self._operands[node]]
                     )
-            results = [self._output(index, node, values) for index, node in enumerate(program.outputs)]
+            state = [self._read(node, values, stored, update) for node, update in self._states]
+            results = [self._output(index, node, values) for index, node in enumerate(self._outputs)]
             rows.append([*results, *(values[node] for node in watched)])
-            return [*results, *(self._read(state, values, stored, update) for state, update in program.states)]
-
-        for _ in program.run(forward, tensors_of(calls)):
-            pass
         return [np.stack([x.numpy() for x in column]) for column in zip(*rows, strict=True)]
 
     def _affected(self) -> list[fx.Node]:
@@ -110,7 +114,7 @@ class Simulation:
                 affected[node] = None
         return list(affected)
 
-    def _group(self, node: fx.Node) -> str:
+    def _find_group(self, node: fx.Node) -> str:
         return self._scales.groups.of(self._rounds_as[node]).name
 
     def _is_on(self, name: str) -> bool:
