@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.affine_add import affine_add
 from toolgen.backends.c_text import loop_nest, plus, type_suffix
 from toolgen.backends.helium.kernel import HeliumKernel
-from toolgen.backends.helium.requant import splat
+from toolgen.backends.helium.requant import OutputRange, narrow_to, splat
 from toolgen.backends.helium.vectors import (
     UNITS,
     VECTOR_BYTES,
@@ -23,7 +25,7 @@ from toolgen.backends.helium.vectors import (
 from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
 from toolgen.ir import Node, Requant, Rounding, ops
-from toolgen.ir.fixed_point import INT32_MAX, wide
+from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, wide
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.elementwise import SEGMENT_BITS
 from toolgen.ir.tensor import INT8, INT16, INT32, QUANTISED
@@ -98,24 +100,45 @@ def _centre(code: Code, x: str, zero_point: int) -> str:
 
 class Add(Elementwise[ops.Add]):
     serves = ops.Add
+    cycles_per_element = 6
 
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
-        (a, b), left, right = operands, self.op.left, self.op.right
-        left_factor, right_factor = map(self.op.whole_factor, (left, right))
-        if left_factor is not None and right_factor is not None:
-            code(f"vmul.i32 {a}, {a}, {code.number(left_factor)}")
-            _centre(code, a, left.zero_point * left_factor + right.zero_point * right_factor)
-            code(f"vmla.s32 {a}, {b}, {code.number(right_factor)}")
-        else:
-            for x, side, factor in ((a, left, left_factor), (b, right, right_factor)):
-                _centre(code, x, side.zero_point)
-                if factor is None:
-                    code(f"vshl.i32 {x}, {x}, #{self.op.headroom}")
-                    rescale(code, x, side.multiplier, side.shift)
-                else:
-                    code(f"vmul.i32 {x}, {x}, {code.number(factor)}")
-            code(f"vadd.i32 {a}, {a}, {b}")
-        store_requantised(code, a, self.op.requant, target, partial)
+        for x, side in zip(operands, (self.op.left, self.op.right), strict=True):
+            _centre(code, x, side.zero_point)
+            if (factor := self.op.whole_factor(side)) is None:
+                code(f"vshl.i32 {x}, {x}, #{self.op.headroom}")
+                rescale(code, x, side.multiplier, side.shift)
+            else:
+                code(f"vmul.i32 {x}, {x}, {code.number(factor)}")
+        store_requantised(code, code.new("vadd.i32", ", ".join(operands)), self.op.requant, target, partial)
+
+
+class AffineAdd(Elementwise[ops.Add]):
+    """Three multiplications, where an equal formula is that short."""
+
+    serves = ops.Add
+
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
+        formula = affine_add(node)
+        assert formula
+        self.formula = formula
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return affine_add(node) is not None
+
+    def prepare(self, code: Code) -> list[str]:
+        return [code.new("vdup.32", code.temporary(value)) for value in (self.formula.left, self.formula.multiplier)]
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        (a, b, left, multiplier), formula, requant = operands, self.formula, self.op.requant
+        code(f"vmlas.s32 {a}, {left}, {code.number(formula.offset)}")
+        code(f"vmla.s32 {a}, {b}, {code.number(formula.right)}")
+        code(f"vqrdmlash.s32 {a}, {multiplier}, {code.number(requant.zero_point)}")
+        fits = abs(formula.multiplier) + abs(requant.zero_point) < HIGHEST  # no sum exceeds 2^31
+        output = replace(OutputRange.of(requant), fits_16_bits=fits)
+        code.store(narrow_to(code, a, None, output), a, target, predicated=partial)
 
 
 class Mul(Elementwise[ops.Mul]):

@@ -62,6 +62,7 @@ class Tile:
     pixels: int
     channels: int  # 4, or 8: two vectors whose lanes interleave as they narrow
     resident: int  # input chunks that stay in registers while the filters stream past
+    pipelined: bool = False  # a block is requantised while the next one's products start
 
     @property
     def name(self) -> str:

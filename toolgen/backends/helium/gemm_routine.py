@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from itertools import count, islice, product
+from functools import cache, partial
+from itertools import count, product
 
 from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
-from toolgen.backends.helium.gemm import LANES, Block, Gemm, Tile, blocks, passes
+from toolgen.backends.helium.gemm import LANES, Gemm, Tile, blocks, passes
 from toolgen.backends.helium.requant import narrow_to, scale_long_sums
 from toolgen.backends.helium.vectors import VECTOR_BYTES, load_as, to_lanes
 
 PARAMETERS = "const void *input, void *output, const int8_t *filters"
 LARGEST_TILE = 4  # pixels
 LARGEST_DEPTHWISE_TILE = 5
-MOST_RESIDENT_CHUNKS = 6
-LONGEST_UNROLLED_WINDOW = 10  # chunks
+ACCUMULATORS, VECTOR_REGISTERS = 7, 8
+LONGEST_UNROLLED_WINDOW = 12  # chunks
+LONGEST_PIPELINED_WINDOW = 10  # chunks. Pipelining doubles the code, and saves a fixed time for each block
 LONGEST_UNROLLED_CHANNELS = 8  # blocks times chunks times pixels
+FEWEST_TILES_FOR_A_COMPACT_REST = 2  # the pixels left over after so many tiles get short code, not fast code
 FINALISTS = 6  # only these are scheduled, which is the slow part
 CYCLES_PER_INSTRUCTION_OF_CODE = 0.05  # so that a tile twice as long must be a little faster
 
@@ -28,27 +30,34 @@ class Choice:
     tile: Tile
     routine: Routine
 
+    def cost(self, cycles: int) -> float:
+        return cycles + CYCLES_PER_INSTRUCTION_OF_CODE * self.routine.size
+
 
 @cache
 def choose(gemm: Gemm) -> Choice:
-    choices: list[Choice] = []
     largest = 1 if gemm.long_sums else LARGEST_DEPTHWISE_TILE if gemm.group_channels == 1 else LARGEST_TILE
-    for pixels, channels in product(range(min(largest, gemm.pixels), 0, -1), (8, 4)):
+    # A tile of one pixel is never the fastest, but always fits the registers.
+    choices = [*_choices(gemm, range(min(largest, gemm.pixels), 1, -1))] or [*_choices(gemm, [1])]
+    choices.sort(key=lambda each: each.cost(each.routine.least_cycles))
+    return min(choices[:FINALISTS], key=lambda each: each.cost(each.routine.cycles))
+
+
+def _choices(gemm: Gemm, pixel_counts: Iterable[int]) -> Iterator[Choice]:
+    """For each size of tile, the one with the most resident chunks that fits the registers."""
+    is_short = len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW
+    for pixels, channels in product(pixel_counts, (8, 4)):
         if channels > max(gemm.channels, LANES) or (gemm.group_channels and channels % gemm.group_channels):
             continue
-        can_stay = not gemm.group_channels and len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW
-        most = min(pixels * len(gemm.chunks), MOST_RESIDENT_CHUNKS) if can_stay else 0
-        # The most chunks that fit may leave the scheduler no freedom, so one fewer is tried as well.
-        choices += islice(_fitting(gemm, (Tile(pixels, channels, resident) for resident in range(most, -1, -1))), 2)
-    choices.sort(key=lambda each: each.routine.least_cycles + CYCLES_PER_INSTRUCTION_OF_CODE * each.routine.size)
-    finalists = choices[:FINALISTS]
-    return min(finalists, key=lambda each: each.routine.cycles + CYCLES_PER_INSTRUCTION_OF_CODE * each.routine.size)
-
-
-def _fitting(gemm: Gemm, tiles: Iterator[Tile]) -> Iterator[Choice]:
-    for tile in tiles:
-        with suppress(OutOfRegisters):
-            yield Choice(tile, Routine((_LongSums if gemm.long_sums else _Template)(gemm, tile).code))
+        if pixels * min(2, gemm.group_channels or 2) > ACCUMULATORS and len(gemm.chunks) > 1:
+            continue
+        spare = max(VECTOR_REGISTERS - 2 - pixels * channels // LANES, 0) + (pixels == 1)
+        most = min(pixels * len(gemm.chunks), spare) if is_short and not gemm.group_channels else 0
+        for resident in range(most, -1, -1):
+            tile = Tile(pixels, channels, resident, pipelined=len(gemm.chunks) <= LONGEST_PIPELINED_WINDOW and not gemm.long_sums)
+            with suppress(OutOfRegisters):
+                yield Choice(tile, Routine((_LongSums if gemm.long_sums else _Template)(gemm, tile).code))
+                break
 
 
 def _adjacent_runs(chunks: Sequence[int]) -> Iterator[range]:
@@ -60,6 +69,7 @@ def _adjacent_runs(chunks: Sequence[int]) -> Iterator[range]:
             start = index
 
 
+Sums = list[list[str]]  # the vectors of a block, by their place in it and then by pixel
 Totals = dict[int, dict[int, str]]  # the scalar accumulators, by pixel and then by lane
 
 
@@ -71,16 +81,50 @@ class _Template:
 
     def __init__(self, gemm: Gemm, tile: Tile) -> None:
         self.gemm, self.tile, self.code = gemm, tile, Code()
+        self.is_hot = True  # whether the code being rendered is worth pipelining
         self.resident: dict[tuple[int, int], str] = {}  # by pixel and chunk
         self.inputs, self.outputs, self.filters = self.pointers()
         if gemm.channels % LANES:
             self.code.first_lanes(gemm.channels % LANES, 32)
-        tiles = gemm.pixels // tile.pixels
+        self.blocks, self.looped = list(blocks(gemm, tile)), gemm.channels // tile.channels
+        if self.looped * len(gemm.chunks) * tile.pixels <= LONGEST_UNROLLED_CHANNELS or self.looped == 1:
+            self.looped = 0
+        tiles, sums = gemm.pixels // tile.pixels, self.new_sums(tile.pixels)
+
+        def pixels(index: int) -> range:
+            return range(index * tile.pixels, min((index + 1) * tile.pixels, gemm.pixels))
+
         advance = dict.fromkeys(self.inputs, tile.pixels * gemm.pixel_stride)
-        with self.code.loop(tiles, advance | dict.fromkeys(self.outputs, tile.pixels * gemm.output_stride)):
-            self.all_channels(range(tile.pixels))
-        if rest := range(tiles * tile.pixels, gemm.pixels):
-            self.all_channels(rest)
+        advance |= dict.fromkeys(self.outputs, tile.pixels * gemm.output_stride)
+        if self.looped:
+            with self.code.loop(tiles, advance):
+                self.all_channels(pixels(0))
+        else:
+            self.repeat(
+                tiles, advance, lambda index: self.all_but_the_last_finish(pixels(index), sums),
+                lambda index: self.finish(pixels(index), len(self.blocks) - 1, sums),
+            )  # fmt: skip
+        if pixels(tiles):
+            self.is_hot = tiles < FEWEST_TILES_FOR_A_COMPACT_REST
+            self.all_channels(pixels(tiles))
+
+    def repeat(
+        self, times: int, advance: dict[Pointer, int], start: Callable[[int], None], finish: Callable[[int], None]
+    ) -> None:
+        """start(0), finish(0), start(1) and so on. Pipelined, an iteration is one finish and the next start.
+
+        Finishing leaves the multiplier idle and starting leaves the ALU idle, so the scheduler overlaps the two.
+        """
+        if not (self.tile.pipelined and self.is_hot) or times < 3:
+            with self.code.loop(times, advance):
+                start(0)
+                finish(0)
+            return
+        start(0)
+        with self.code.loop(times - 1, advance):
+            finish(0)
+            start(1)
+        finish(times - 1)
 
     def pointers(self) -> tuple[list[Pointer], list[Pointer], Pointer]:
         """Four to share between inputs and outputs. Narrowing stores and widening loads take only r0 to r7."""
@@ -111,46 +155,77 @@ class _Template:
         offset = pixel * gemm.pixel_stride + gemm.window_offset(channel) + gemm.chunks[chunk]
         return self.code.load(load_as(gemm.input_size, 8 * gemm.input_size), pointer + offset, into)
 
+    def new_sums(self, pixels: int) -> Sums:
+        return [[self.code.vector() for _ in range(pixels)] for _ in range(self.tile.channels // LANES)]
+
     def all_channels(self, pixels: range) -> None:
+        sums = self.new_sums(len(pixels))
+        self.all_but_the_last_finish(pixels, sums)
+        if self.looped < len(self.blocks):
+            self.finish(pixels, len(self.blocks) - 1, sums)
+
+    def all_but_the_last_finish(self, pixels: range, last_sums: Sums) -> None:
         gemm, tile = self.gemm, self.tile
         staying = list(product(range(len(gemm.chunks)), pixels))[: tile.resident]
         self.resident = {}
         self.resident = {(pixel, chunk): self.input(pixel, 0, 0, chunk) for chunk, pixel in staying}
-        every_block, looped = list(blocks(gemm, tile)), gemm.channels // tile.channels
-        if looped * len(gemm.chunks) * len(pixels) <= LONGEST_UNROLLED_CHANNELS:
-            looped = 0
-        block_bytes = tile.channels // LANES * (self.filter_bytes(LANES) + gemm.parameter_bytes)
-        advance = {self.filters: block_bytes} | dict.fromkeys(self.outputs, tile.channels * gemm.output_size)
-        if looped:
-            with self.code.loop(looped, advance | dict.fromkeys(self.inputs, gemm.window_offset(tile.channels))):
-                self.block(pixels, every_block[0], self.filters)
-        filters = self.filters + looped * block_bytes
-        for block in every_block[looped:]:
-            filters = self.block(pixels, block, filters)
+        if self.looped:
+            advance = {self.filters: self.filters_of(1).offset}
+            advance |= dict.fromkeys(self.outputs, tile.channels * gemm.output_size)
+            advance |= dict.fromkeys(self.inputs, gemm.window_offset(tile.channels))
+            sums = self.new_sums(len(pixels))
+            self.repeat(
+                self.looped, advance, partial(self.start, pixels, sums=sums), partial(self.finish, pixels, sums=sums)
+            )
+        for index in range(self.looped, len(self.blocks)):
+            sums = last_sums if index == len(self.blocks) - 1 else self.new_sums(len(pixels))
+            self.start(pixels, index, sums)
+            if sums is not last_sums:
+                self.finish(pixels, index, sums)
 
     def filter_bytes(self, channels: int) -> int:
         return channels * self.gemm.chunk_weights * len(self.gemm.chunks)
 
-    def block(self, pixels: range, block: Block, filters: Pointer) -> Pointer:
-        """Make and store these channels of these pixels. Returns where the next block's filters start."""
-        gemm, code, vectors = self.gemm, self.code, []
-        for channels in block:
-            scaled, offset = self.scaled_sums(pixels, channels, filters)
-            vectors.append(scaled)
-            filters += self.filter_bytes(len(channels)) + gemm.parameter_bytes
-        for pixel in pixels:
-            even, odd = vectors[0][pixel], vectors[1][pixel] if len(vectors) > 1 else None
+    def filters_of(self, block: int, vector: int = 0) -> Pointer:
+        """Only the very last vector can have fewer than four channels."""
+        vectors_before = self.blocks[block][0].start // LANES + vector
+        return self.filters + vectors_before * (self.filter_bytes(LANES) + self.gemm.parameter_bytes)
+
+    def start(self, pixels: range, block: int, sums: Sums) -> None:
+        """A block's dot products. Each vector but the last is scaled too."""
+        for vector, channels in enumerate(self.blocks[block]):
+            if vector:
+                self.scale(block, vector - 1, sums[vector - 1])
+            self.accumulate(dict(zip(pixels, sums[vector], strict=True)), channels, self.filters_of(block, vector))
+
+    def finish(self, pixels: range, block: int, sums: Sums) -> None:
+        gemm, code, vectors = self.gemm, self.code, self.blocks[block]
+        offset = self.scale(block, len(vectors) - 1, sums[len(vectors) - 1])
+        for index, pixel in enumerate(pixels):
+            even, odd = sums[0][index], sums[1][index] if len(vectors) > 1 else None
             target = self.pointer_for(pixel, self.outputs) + pixel * gemm.output_stride
             store = narrow_to(code, even, odd, gemm.scaling.output, offset)
-            code.store(store, even, target + block[0].start * gemm.output_size, predicated=len(block[0]) < LANES)
-        return filters
+            code.store(store, even, target + vectors[0].start * gemm.output_size, predicated=len(vectors[0]) < LANES)
 
-    def scaled_sums(self, pixels: range, channels: range, filters: Pointer) -> tuple[dict[int, str], int]:
-        """A vector for each pixel, and what is still to be added to it for the zero point."""
-        code, sums, parameters = self.code, {pixel: self.code.vector() for pixel in pixels}, filters
+    def scale(self, block: int, vector: int, sums: list[str]) -> int:
+        """Returns what is still to be added for the zero point."""
+        parameters = self.filters_of(block, vector) + self.filter_bytes(len(self.blocks[block][vector]))
+        offsets = count(0, VECTOR_BYTES)
+
+        def next_parameter() -> str:
+            return self.code.load("vldrw.32", parameters + next(offsets))
+
+        bias = next_parameter()
+        for x in sums:
+            self.code(f"vadd.i32 {x}, {x}, {bias}")
+        return self.gemm.scaling.apply(self.code, sums, next_parameter)
+
+    def accumulate(self, sums: dict[int, str], channels: range, filters: Pointer) -> None:
+        """Fill each pixel's vector."""
+        code, pixels = self.code, list(sums)
         waiting: Totals = {pixel: {} for pixel in pixels}
 
-        def finish(pixel: int, totals: dict[int, str]) -> None:
+        def move_to_lanes(pixel: int, totals: dict[int, str]) -> None:
             """One instruction fills lanes 0 and 2, or 1 and 3, so a total may wait for its partner."""
             waiting[pixel] |= totals
             if all(lane ^ 2 in waiting[pixel] or lane ^ 2 >= len(channels) for lane in waiting[pixel]):
@@ -159,25 +234,16 @@ class _Template:
 
         for lanes in passes(self.gemm, self.tile, channels):
             totals = {pixel: {lane: code.accumulator() for lane in lanes} for pixel in pixels}
-            self.dot_products(totals, channels, parameters, finish)
-            parameters += self.filter_bytes(len(lanes))
-        offsets = count(0, VECTOR_BYTES)
-
-        def next_parameter() -> str:
-            return code.load("vldrw.32", parameters + next(offsets))
-
-        bias = next_parameter()
-        for x in sums.values():
-            code(f"vadd.i32 {x}, {x}, {bias}")
-        return sums, self.gemm.scaling.apply(code, list(sums.values()), next_parameter)
+            self.dot_products(totals, channels, filters, move_to_lanes)
+            filters += self.filter_bytes(len(lanes))
 
     def multiply(self, total: str, x: str, weights: str, is_first: bool) -> None:
         self.code(f"{'vmlav' if is_first else 'vmlava'}.s{8 * self.gemm.input_size} {total}, {x}, {weights}")
 
     def dot_products(
-        self, totals: Totals, channels: range, filters: Pointer, finish: Callable[[int, dict[int, str]], None]
+        self, totals: Totals, channels: range, filters: Pointer, done: Callable[[int, dict[int, str]], None]
     ) -> None:
-        """Accumulate whole windows. `finish` gets each pixel's totals as soon as they are complete."""
+        """Accumulate whole windows. `done` gets each pixel's totals as soon as they are complete."""
         gemm, code, first_pixel = self.gemm, self.code, min(totals)
         order = list(totals[first_pixel])
         first_lane, chunk_bytes = order[0], gemm.chunk_weights * len(order)
@@ -197,7 +263,7 @@ class _Template:
                         weights[lane] = code.load(load_as(1, 8 * gemm.input_size), source)
                     self.multiply(total, inputs[window], weights[lane], chunk == 0)
                 if chunk == len(gemm.chunks) - 1:
-                    finish(pixel, lanes)
+                    done(pixel, lanes)
 
         for run in _adjacent_runs(gemm.chunks):
             if len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW or len(run) < 4:
@@ -224,13 +290,16 @@ class _LongSums(_Template):
     def multiply(self, total: str, x: str, weights: str, is_first: bool) -> None:
         self.code(f"vmlaldava.s16 {total}, {x}, {weights}")
 
-    def scaled_sums(self, pixels: range, channels: range, filters: Pointer) -> tuple[dict[int, str], int]:
-        code, biases = self.code, filters + self.filter_bytes(len(channels))
+    def scale(self, block: int, vector: int, sums: list[str]) -> int:
+        return 0  # `accumulate` has done it
+
+    def accumulate(self, sums: dict[int, str], channels: range, filters: Pointer) -> None:
+        code, biases, ((pixel, low),) = self.code, filters + self.filter_bytes(len(channels)), sums.items()
         totals = {lane: ", ".join(self.WORDS[lane]) for lane in passes(self.gemm, self.tile, channels)[0]}
         for lane in sorted(totals):
             code.load("ldrd", biases + 8 * lane, into=totals[lane])
-        self.dot_products({pixels[0]: totals}, channels, filters, lambda *_: None)
-        low, high = code.vector(), code.vector()
+        self.dot_products({pixel: totals}, channels, filters, lambda *_: None)
+        high = code.vector()
         for word, vector in enumerate((low, high)):
             to_lanes(code, {lane: self.WORDS[lane][word] for lane in totals}, vector)
         factors = (code.load("vldrw.32", biases + index * VECTOR_BYTES) for index in (2, 3))
@@ -239,4 +308,3 @@ class _LongSums(_Template):
             code(f"movw r4, #{zero_point & 0xFFFF}")
             code("sxth r4, r4")
             code(f"vqadd.s32 {low}, {low}, r4")
-        return {pixels[0]: low}, 0
