@@ -46,6 +46,7 @@ def choose(gemm: Gemm) -> Choice:
 def _choices(gemm: Gemm, pixel_counts: Iterable[int]) -> Iterator[Choice]:
     """For each size of tile, the one with the most resident chunks that fits the registers."""
     is_short = len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW
+    pipelined = len(gemm.chunks) <= LONGEST_PIPELINED_WINDOW and not gemm.long_sums
     for pixels, channels in product(pixel_counts, (8, 4)):
         if channels > max(gemm.channels, LANES) or (gemm.group_channels and channels % gemm.group_channels):
             continue
@@ -54,7 +55,7 @@ def _choices(gemm: Gemm, pixel_counts: Iterable[int]) -> Iterator[Choice]:
         spare = max(VECTOR_REGISTERS - 2 - pixels * channels // LANES, 0) + (pixels == 1)
         most = min(pixels * len(gemm.chunks), spare) if is_short and not gemm.group_channels else 0
         for resident in range(most, -1, -1):
-            tile = Tile(pixels, channels, resident, pipelined=len(gemm.chunks) <= LONGEST_PIPELINED_WINDOW and not gemm.long_sums)
+            tile = Tile(pixels, channels, resident, pipelined)
             with suppress(OutOfRegisters):
                 yield Choice(tile, Routine((_LongSums if gemm.long_sums else _Template)(gemm, tile).code))
                 break
