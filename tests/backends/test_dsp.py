@@ -2,19 +2,21 @@
 
 import os
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
 from tests.support import random_nets
 from tests.support.every_kernel import integer_layers
-from tests.support.nets import Net, check_on_target, samples_for
+from tests.support.nets import Net, check_on_target, kernels_of, samples_for
 from tests.support.target import run_on_target
-from tests.support.wide_nets import wide_graph
+from tests.support.wide_nets import WideNet, wide_graph
 from toolgen import ir, pte
 from toolgen.codegen.compilation import Compilation
 from toolgen.codegen.options import Options
 from toolgen.ir import ops
+from toolgen.ir.tensor import INT8, INT16
 
 FACTOR = int(os.environ.get("TOOLGEN_GRAPHS", "1"))
 BOARDS = ("mps2_an386", "mps2_an500", "mps2_an505")
@@ -92,6 +94,17 @@ def test_a_long_row_is_overwritten_in_place(stock, kernel, channels):
     check_on_target(net.finish(net.conv(y, 2)), fall_backs=(), **ON_M4)
 
 
+def test_windows_that_cover_their_whole_input():
+    net, outputs = WideNet(0), []
+    for shape, dtype, is_mean in product(((1, 1, 15, 8), (2, 4, 5, 7), (1, 1, 3, 1)), (INT8, INT16), (False, True)):
+        weights, *rest = net.weighted(x := net.input(*shape, dtype=dtype), shape[3], *shape[1:3], 1)
+        weights = np.broadcast_to(weights[:, :1, :1] // 2, weights.shape).copy() if is_mean else weights
+        outputs.append(net.add(ops.Conv(weights, *rest, ir.Window(shape[1:3])), x))
+    graph = net.finish(*outputs)
+    assert sum("whole_window" in kernel for _, kernel in kernels_of(graph, **ON_M4)) >= 8
+    check_each_layer(graph)
+
+
 def test_every_way_to_requantise_on_every_sum():
     """A ramp puts sums on each tie, of both signs. The biases of 2^30 are those of channels that training killed."""
     net, outputs = Net(), []
@@ -115,7 +128,7 @@ def test_every_way_to_requantise_on_every_sum():
         (9, -40, 50),
         (0, -9, -9),
     ]
-    for (multipliers, shifts, bias), clamp in ((each, clamp) for each in factors for clamp in clamps):
+    for (multipliers, shifts, bias), clamp in product(factors, clamps):
         op = ops.Conv(weights, np.array(bias, np.int32), 0, ir.Requant(multipliers, shifts, *clamp), ir.Window((1, 1)))
         outputs += [net.add(op, x), net.add(replace(op, weights=weights[..., 1:2].copy()), x)]
     ramp = np.arange(-128, 128).astype(np.int8).repeat(4).reshape(x.shape)
@@ -127,7 +140,7 @@ def test_sums_on_either_side_of_what_a_register_holds(dtype, depths):
     """Weights of 127 on the least input pass 24 bits for int8, and 32 for int16, just beyond the first depth."""
     net, outputs, limits = Net(), [], np.iinfo(dtype)
     rounding = ir.Rounding.SINGLE if dtype == np.int16 else ir.Rounding.DOUBLE
-    for depth, rows in ((depth, rows) for depth in depths for rows in (1, 5)):
+    for depth, rows in product(depths, (1, 5)):
         weights = np.stack([np.full(depth, value, np.int8) for value in (127, -127, 1)])
         requant = ir.Requant.of([3e-3 / depth] * 3, 0, dtype=np.dtype(dtype), rounding=rounding)
         op = ops.Linear(weights, np.zeros(3, np.int32), 0, requant)

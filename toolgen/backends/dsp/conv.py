@@ -24,6 +24,7 @@ from toolgen.ir.tensor import INT8
 
 MOST_WIDENED_WEIGHTS = 1024
 UNPACKING_COST = 1.1  # of Form.BYTES beside the others
+UNALIGNED_CYCLES = 1.25  # on average: a word at an odd address takes three accesses, and at half a word two
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")
 
 
@@ -48,8 +49,7 @@ class Direct(Weighted):
         layer = ConvLayer.of(node)
         window = layer.op.window
         is_run = window.span == (1, window.kernel[1]) and not window.padded and layer.groups == 1
-        is_aligned = layer.input[3] * node.inputs[0].dtype.itemsize % WORD == 0 or node.output.size == layer.output[3]
-        return is_run and is_aligned and cls._arithmetic(filters_of(node)) is not None
+        return is_run and cls._arithmetic(filters_of(node)) is not None
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
@@ -72,7 +72,11 @@ class Direct(Weighted):
         return "direct"
 
     def cycles(self) -> float:
-        return gemm.choose(self.shape, self.lines[0].width, self.lines[0].rows).tiled.cycles
+        line, shape = self.lines[0], self.shape
+        choice = gemm.choose(shape, line.width, line.rows)
+        loads = line.rows * line.width * -(-shape.channels // choice.channels) * shape.steps * shape.step_bytes // WORD
+        is_aligned = self.layer.input[3] * self.x.dtype.itemsize % WORD == 0
+        return choice.tiled.cycles + (0 if is_aligned else UNALIGNED_CYCLES * loads)
 
     def footprint(self) -> Footprint:
         layer, shape, whole = self.layer, self.shape, self.whole_line

@@ -25,6 +25,7 @@ from toolgen.backends.dsp.kernel import STORES, WORD, in_batches, new_code, repe
 from toolgen.backends.dsp.sequences import Requantiser, Sum
 from toolgen.backends.dsp.tiling import Tiled
 from toolgen.backends.dsp.weighted import Line, filters_of
+from toolgen.backends.dsp.whole_window import WholeWindow
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.shapes import ConvLayer
 from toolgen.ir import Node, ops
@@ -206,7 +207,7 @@ class Depthwise(Buffered):
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         _, _, width, depth = ConvLayer.of(node).op.weights.shape
-        if not isinstance(node.op, ops.Conv) or depth > 1 or width > WIDEST_KERNEL:
+        if not isinstance(node.op, ops.Conv) or depth > 1 or width > WIDEST_KERNEL or WholeWindow.accepts(node, target):
             return False
         plain = filters_of(node).plain
         return plain is not None and not plain.requantiser.is_wide

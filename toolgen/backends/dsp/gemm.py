@@ -81,7 +81,7 @@ def choose(gemm: Gemm, pixels: int, rows: int) -> Choice:
     elif pixels == 1:
         tiles = [(1, 5), (1, 4)] if gemm.channels > 4 else [(1, 4)]
     elif gemm.reads_int8:
-        tiles = [(2, 2), (1, 4)]
+        tiles = [(2, 2), (1, 4)] if gemm.channels > 1 else [(3, 1)]
     else:
         tiles = [(3, 2), *[(2, 3)] * (pixels % 3 > 0 and gemm.channels > 2), *[(4, 2)] * (pixels % 4 == 0)]
     choices: list[Choice] = []
