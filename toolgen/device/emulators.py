@@ -123,6 +123,7 @@ def start_fvp(board: Board, image: Path) -> Iterator[EmulatorPort]:
         "uart0.unbuffered_output=1",
     )
     command = [program, "-a", str(image), *(word for item in settings for word in ("-C", f"mps3_board.{item}"))]
+    command += ["-C", f"ethosu.num_macs={board.npu.macs}"] if board.npu and uses_npu(image) else []
     with started(command) as child:
         deadline = time.monotonic() + _FVP_START_SECONDS
         while child.process.poll() is None and time.monotonic() < deadline:

@@ -72,6 +72,8 @@ class _Interpreter:
             except StreamError as error:
                 error.offset = command.offset
                 raise
+            except (ValueError, IndexError) as error:  # sizes that contradict each other
+                raise StreamError(f"the registers of a {command.name} do not fit together: {error}") from None
         raise StreamError("the stream ends without a STOP")
 
     def copy(self) -> None:

@@ -28,7 +28,9 @@ def partition(graph: Graph, target: Target) -> Graph:
     weight_bytes = sum(node.op.weights.nbytes for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Linear))
     offloader = _Offloader(graph, target, weights_in_ram=weight_bytes <= target.npu.fast_bytes)
     matched = {node for node in graph.nodes if lowering.supports(node)}
-    taken = [op for region in regions.merge(graph, matched) for op in offloader.offload(region)]
+    taken = offloader.offload_all(matched)
+    if offloader.refused:  # the search for those left the rest in pieces
+        taken = offloader.offload_all(matched - offloader.refused)
     return regions.substitute(graph, {op.region: _node(op) for op in taken})
 
 
@@ -41,6 +43,10 @@ def _node(op: NpuRegion) -> Node:
 class _Offloader:
     def __init__(self, graph: Graph, target: Target, weights_in_ram: bool) -> None:
         self._graph, self._target, self._weights_in_ram = graph, target, weights_in_ram
+        self.refused: set[Node] = set()
+
+    def offload_all(self, matched: set[Node]) -> list[NpuRegion]:
+        return [op for region in regions.merge(self._graph, matched) for op in self.offload(region)]
 
     def offload(self, region: Region) -> Iterator[NpuRegion]:
         """A region that Vela refuses or miscompiles is halved, until only the node to blame is left to the CPU."""
@@ -52,6 +58,7 @@ class _Offloader:
         except (VelaError, StreamError) as error:
             if not (middle := len(region.nodes) // 2):
                 print(f"warning: {region.nodes[0].origin.layer} stays on the CPU: {error}", flush=True)
+                self.refused.update(region.nodes)
                 return
             for half in (region.nodes[:middle], region.nodes[middle:]):
                 for part in regions.within(half, self._graph):
