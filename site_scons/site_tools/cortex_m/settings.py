@@ -110,7 +110,7 @@ OPTIONS = {
     "emulator": Option(one_of("qemu", "fvp"), "qemu or fvp", "qemu"),
     "timeout": Option(_number, "seconds to wait for the target; default 10, and more for a large model"),
     "wait": Option(_number, "seconds to wait for a board that another job holds; default 60, and 1800 for a place"),
-    "inputs": Option(_path, "run, hil: an .npz of inputs"),
+    "inputs": Option(_path, "run, hil: an .npz of inputs, or a WAV file"),
     "outputs": Option(_path, "run: the .npz to write"),
     "only": Option(str, "run, hil: just this model of the image"),
     "samples": Option(_count, "run, hil: how many inferences"),
@@ -125,6 +125,7 @@ OPTIONS = {
     "revision": Option(one_of("A0", "A1"), "SETOOLS: the chip's revision", "A1"),
     "image": Option(_path, "flash: an ELF that was built earlier"),
     "dry_run": Option(_flag, "flash: print each step and do nothing", False),
+    "tflite_dir": Option(_path, "bench: a folder of the public .tflite files that docs/performance.md lists"),
 }
 
 

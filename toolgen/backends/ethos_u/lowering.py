@@ -92,7 +92,9 @@ def _weighted(
     sum_type, largest = INT32 if x.dtype == INT8 else INT64, op.largest_sums(x.dtype)
     _require(largest.max() < (INT32_MAX if sum_type == INT32 else _WIDE_SUM_LIMIT))
     _require(_never_wraps(op.requant, largest))
-    x, padding = _fit_window(builder, x, window)
+    x, padding = _fit_window(
+        builder, x, window, is_split=operator is Operator.DEPTHWISE_CONV2D and weights.shape[3] > 1
+    )
     operands = [x, builder.constant(weights, INT8), builder.constant(op.bias, sum_type)]
     operands.append(_zero_point(builder, op.input_zero_point, x.dtype))
     operands.append(_zero_point(builder, getattr(op, "weight_zero_point", 0), INT8))
@@ -222,7 +224,7 @@ def _copy(op: ops.Copy, builder: Builder, shape: Shape, x: Value) -> Value:
     return builder.reshape(x, shape)
 
 
-def _fit_window(builder: Builder, x: Value, window: Window) -> tuple[Value, tuple[int, ...]]:
+def _fit_window(builder: Builder, x: Value, window: Window, is_split: bool = False) -> tuple[Value, tuple[int, ...]]:
     """TOSA's last window must end at the edge, so drop what none reads. Also returns the padding, as TOSA lists it."""
     size, padding = list(x.shape), []
     for axis, count in enumerate(window.output_size(x.shape)):
@@ -230,7 +232,7 @@ def _fit_window(builder: Builder, x: Value, window: Window) -> tuple[Value, tupl
         size[1 + axis] = min(size[1 + axis], reach)
         padding += [window.before[axis], reach - size[1 + axis]]
     # Vela splits up what the hardware cannot do at once, and then loses the leading padding of a sliced input.
-    is_split = size[0] > 1 or max(window.dilation) > 2 or max(window.stride) > 3
+    is_split |= size[0] > 1 or max(window.dilation) > 2 or max(window.stride) > 3
     _require(min(size) > 0 and not (is_split and any(window.before) and tuple(size) != x.shape))
     return builder.slice(x, (0, 0, 0, 0), size), tuple(padding)
 
