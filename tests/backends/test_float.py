@@ -2,12 +2,19 @@
 
 import pytest
 
-from tests.support.float_nets import awkward_samples, every_function, every_layer, random_products, run_on_host
+from tests.support.float_nets import (
+    awkward_samples,
+    every_function,
+    every_layer,
+    every_transform,
+    random_products,
+    run_on_host,
+)
 from tests.support.nets import check_on_target, kernels_of, samples_for
 from toolgen import ir
 
 TARGETS = [("helium", "corstone300"), ("dsp", "mps2_an386")]
-GRAPHS = [every_function, every_layer, random_products]
+GRAPHS = [every_function, every_layer, random_products, every_transform]
 
 
 @pytest.mark.parametrize("build", GRAPHS)

@@ -9,6 +9,7 @@ from tests.support.nets import Net
 from toolgen import codegen, ir, pte
 from toolgen.ir import ops
 from toolgen.ir.ops.plain import FUNCTIONS, REDUCTIONS, arity
+from toolgen.ir.ops.spectral import Fft, FilterBank, InverseRealFft, Magnitude, Stft
 
 F32 = np.float32
 SPECIAL = np.array(
@@ -94,6 +95,34 @@ def every_layer():
         net.add(ops.FloatNorm(net.floats(29), net.floats(29), 1e-5, True), matrix),
         net.add(ops.FloatNorm(net.floats(7), net.floats(7), 0.0, False), square),
     )
+
+
+def triangles(bands, bins):
+    """Overlapping bands that widen, as mel bands do."""
+    corners, at = np.geomspace(2, bins + 1, bands + 2)[:, None] - 2, np.arange(bins)
+    rising, falling = (
+        (at - corners[:-2]) / np.diff(corners, axis=0)[:-1],
+        (corners[2:] - at) / np.diff(corners, axis=0)[1:],
+    )
+    return np.minimum(rising, falling).clip(0).astype(F32)
+
+
+def every_transform():
+    net = Net(4)
+    signal, bank = net.input(2, 530, dtype=F32), FilterBank.of(triangles(13, 201), net.floats(13))
+    outputs = [
+        net.add(Stft(net.floats(size), hop), signal) for size, hop in ((4, 200), (30, 170), (60, 251), (512, 17))
+    ]
+    outputs.append(net.add(Stft(net.floats(400), 65, Magnitude(squared=True), bank), signal))
+    outputs.append(net.add(Magnitude(squared=False), outputs[2]))
+    outputs.append(net.add(bank, net.input(3, 201, dtype=F32)))
+    for length in (2, 20, 45, 240):
+        x = net.input(2, length, 2, dtype=F32)
+        outputs += [
+            net.add(Fft(inverse=length != 20), x),
+            net.add(InverseRealFft(), net.input(length + 1, 2, dtype=F32)),
+        ]
+    return net.finish(*outputs)
 
 
 def run_on_host(graph, folder, samples):

@@ -1,13 +1,14 @@
 """Floating-point instructions.
 
-Two kinds are written here in a form that the tables can describe, and `respell` gives them the assembler's. A
+Three kinds are written here in a form that the tables can describe, and `respell` gives them the assembler's. A
 comparison has its condition in its name: `vcmp_gt.f32 q0, q1`. Scalar arithmetic names lanes: `q1[2]` is s6.
+`vldr_half` and `vstr_half` move half a vector: `q1[1]` is d3 there.
 """
 
 import re
 
 from toolgen.asm.mve import ALU, MULTIPLIER
-from toolgen.asm.opcode import PREDICATE, Opcode
+from toolgen.asm.opcode import MEMORY, PREDICATE, Opcode
 
 SCALAR = (
     Opcode("vldr", "=s mem", latency=2, loads=True),
@@ -27,6 +28,8 @@ VECTOR = (
     Opcode("vcmp_gt.f vcmp_ge.f vcmp_eq.f", "q q|r", MULTIPLIER, 2, writes=(PREDICATE,)),
     Opcode("vcmp_ne.i", "q q|r", ALU, writes=(PREDICATE,)),
     Opcode("vpsel", "=q q q", ALU, reads=(PREDICATE,)),
+    Opcode("vldr_half", "+lane mem", ((MEMORY, 1),), 2, loads=True),
+    Opcode("vstr_half", "lane mem", ((MEMORY, 1),), 2, stores=True),
     Opcode("vmov.32", "=r lane", latency=2),
     Opcode("vadd.f vmaxnm.f", "+lane lane lane", latency=2),
     Opcode("vdiv.f", "+lane lane lane", latency=16),
@@ -38,5 +41,9 @@ def respell(routine: str) -> str:
     def scalar(line: re.Match[str]) -> str:
         return re.sub(r"q(\d)\[(\d)\]", lambda lane: f"s{4 * int(lane[1]) + int(lane[2])}", line[0])
 
+    def half(line: re.Match[str]) -> str:
+        return f"{line[1]:<14} d{2 * int(line[2]) + int(line[3])}"
+
+    routine = re.sub(r"(v\w+)_half +q(\d)\[(\d)\]", half, routine)
     routine = re.sub(r"vcmp_(\w\w)(\.\w+ +)", r"vcmp\2   \1, ", routine)
     return re.sub(r"v\w+\.f32 +q\d\[.*", scalar, routine)

@@ -17,6 +17,7 @@ from toolgen.ir.float32.formula import Term, steps_of
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16, INT32, INT64
 
+SHORT_FORMULA = 6  # terms
 # Functions of integers. Sums and products are unsigned, so that they wrap as PyTorch's do.
 FORMULAS = {
     "add": "({u}){0} + ({u}){1}", "sub": "({u}){0} - ({u}){1}", "mul": "({u}){0} * ({u}){1}", "neg": "0 - ({u}){0}",
@@ -167,6 +168,11 @@ class FloatFormula(Elementwise[ops.Op]):
     def formula(self, context: EmitContext, *operands: str) -> str:
         context.include(C / "float32.h")
         return in_c(self.term, operands).value
+
+    def emit(self, context: EmitContext) -> str:
+        """A turn of a loop costs as much as a short formula."""
+        outer, loop, rest = super().emit(context).rpartition("for (int ")
+        return outer + "FOUR_A_TURN " * (bool(loop) and len(steps_of(self.term)) <= SHORT_FORMULA) + loop + rest
 
 
 class Cast(Elementwise[ops.Cast]):

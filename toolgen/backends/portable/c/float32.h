@@ -15,6 +15,12 @@ INLINE float flushed(float x)
     return to_bits(x) & 0x7F800000 ? x : from_bits(to_bits(x) & INT32_MIN);
 }
 
+#if defined(HAS_FPSCR) && !defined(__clang__)
+#define FOUR_A_TURN _Pragma("GCC unroll 4")
+#else
+#define FOUR_A_TURN
+#endif
+
 #ifdef HAS_FPSCR
 #define FLOAT_OPERATION(name, instruction, operator)                  \
     INLINE float name(float a, float b)                               \
@@ -24,10 +30,18 @@ INLINE float flushed(float x)
         return y;                                                     \
     }
 #define FLOAT_OPERAND(x) (x)
+#define LOADS_DONE() __asm__ volatile("" ::: "memory") /* a Cortex-M4 overlaps loads that stay together */
 
 INLINE float fused(float a, float b, float c)
 {
     __asm__("vfma.f32 %0, %1, %2" : "+t"(c) : "t"(a), "t"(b));
+    return c;
+}
+
+/* c - a * b */
+INLINE float fused_less(float a, float b, float c)
+{
+    __asm__("vfms.f32 %0, %1, %2" : "+t"(c) : "t"(a), "t"(b));
     return c;
 }
 
@@ -50,6 +64,7 @@ INLINE int32_t round_to_int(float x)
         return narrowed((double)flushed(a) operator (double)flushed(b));   \
     }
 #define FLOAT_OPERAND(x) flushed(x)
+#define LOADS_DONE() (void)0
 
 KERNEL static float narrowed(double x)
 {
@@ -66,6 +81,11 @@ KERNEL static float fused(float a, float b, float c)
         sum.bits += (error > 0) == (sum.real > 0) ? 1 : -1;
     }
     return narrowed(sum.real);
+}
+
+INLINE float fused_less(float a, float b, float c)
+{
+    return fused(-a, b, c);
 }
 
 KERNEL static float square_root(float x)

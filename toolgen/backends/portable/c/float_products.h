@@ -9,11 +9,7 @@ struct products {
 };
 
 /* Unrolled, so that the sums stay in registers. */
-#if defined(__GNUC__) && !defined(__clang__)
-#define EACH_CHANNEL(n) _Pragma("GCC unroll 4") for (int n = 0; n < channels; n++)
-#else
-#define EACH_CHANNEL(n) for (int n = 0; n < channels; n++)
-#endif
+#define EACH_CHANNEL(n) FOUR_A_TURN for (int n = 0; n < channels; n++)
 
 /* Up to four channels of one row. */
 INLINE void products_f32(const struct products *layer, int channels, float *output, const float *weights,
