@@ -13,6 +13,7 @@ from typing import IO, Any, Protocol
 
 import numpy as np
 
+from toolgen.accuracy import wav
 from toolgen.support.errors import ToolgenError
 from toolgen.support.files import write_atomically
 
@@ -100,6 +101,10 @@ def read(path: Path) -> Samples:
 
 def read_inputs(path: Path, ports: Sequence[Described] | None = None) -> Calls:
     """Read a user's `input0`, `input1`, ... and optional `reset`, or a .npy of the one input. `ports` check them."""
+    if wav.is_wav(path):
+        raise ToolgenError(
+            f"{path}: only inputs= takes a WAV file. Cut it into calls, and save those with numpy.savez."
+        )
     arrays = _load(path)
     inputs = _series(arrays, "input")
     if ports is not None:  # samples often come without the model's batch axis of 1

@@ -14,6 +14,7 @@ from toolgen.accuracy.samples import Samples, digest_of_pte
 from toolgen.export.options import ExportOptions
 from toolgen.importers.formats import load
 from toolgen.importers.torch import capture, original, origins
+from toolgen.importers.torch.audio import describe_sound
 from toolgen.importers.torch.float_forms import trace_in_float
 from toolgen.importers.torch.source import Source
 from toolgen.quantize import masks
@@ -21,6 +22,7 @@ from toolgen.quantize.core import FloatGraph
 from toolgen.quantize.driver import Request, quantise
 from toolgen.quantize.precision import output_name
 from toolgen.quantize.simplify import simplify
+from toolgen.quantize.spectra import prepare_spectra
 from toolgen.support.errors import ToolgenError
 
 Progress = Callable[[str], None]
@@ -40,15 +42,18 @@ def export(path: Path, options: ExportOptions, progress: Progress = lambda text:
             unmatched = _unmatched_patterns(source, program, options)
             masks.find_inputs(program, calibration)
             simplify(program)
+            signals = prepare_spectra(program, options.strict)
             original.check_same(source, program, calibration)
             masks.fix_input_scales(program)
             if not program.states:
                 calibration = replace(calibration, resets=None)
                 validation = validation and replace(validation, resets=None)
-            data, figures = quantise(program, calibration, validation, _request(source, program, options), progress)
+            request = _request(source, program, options, signals)
+            data, figures = quantise(program, calibration, validation, request, progress)
     quality.check_floors(path, figures, options.min_accuracy, options.min_sqnr)
     figures |= {"warnings": source.warnings + figures["warnings"], "unmatched": unmatched}
     figures["floors"] = {"min_accuracy": options.min_accuracy, "min_sqnr": options.min_sqnr}
+    figures |= describe_sound(source.names, source.module)
     return data, Samples(calibration, validation, figures, digest_of_pte(data))
 
 
@@ -71,13 +76,13 @@ def _unmatched_patterns(source: Source, program: FloatGraph, options: ExportOpti
     return unmatched
 
 
-def _request(source: Source, program: FloatGraph, options: ExportOptions) -> Request:
+def _request(source: Source, program: FloatGraph, options: ExportOptions, float_outputs: set[str]) -> Request:
     ports = set(_port_names(program))
     return Request(
         precision=options.precision,
         histogram=options.calibration == "histogram",
         keep_int16={*origins.matching(source.aliases, options.keep_int16), *ports.intersection(options.keep_int16)},
-        keep_float=ports.intersection(options.keep_float),
+        keep_float=ports.intersection(options.keep_float) | float_outputs,
         strict=options.strict,
         floors=quality.Floors(options.min_accuracy, options.min_sqnr),
         keeps_layout=source.keeps_layout,

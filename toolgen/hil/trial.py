@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from toolgen.accuracy import quality, samples
+from toolgen.accuracy import listening, quality, samples, wav
 from toolgen.hil.build import Model
 from toolgen.hil.target import Inference, Session
 from toolgen.ir.tensor import limits_of
@@ -22,10 +22,14 @@ class Workload:
     model: Model
     known: samples.Calls | None  # real samples come first; random inputs make up the count
     count: int
+    seconds_a_call: float = 0  # of a recording
 
     @classmethod
     def of(cls, model: Model, inputs: Path | None, count: int | None, usual: int) -> "Workload":
         """All of the user's file or of the validation set; else `usual` calls, on calibration samples if any."""
+        if inputs and wav.is_wav(inputs):
+            clip = listening.play(inputs, model.graph.inputs, model.samples)
+            return cls(model, clip.calls, min(count or len(clip.calls), len(clip.calls)), clip.seconds_a_call)
         if inputs:
             calls = samples.read_inputs(inputs, model.graph.inputs)
             return cls(model, calls, min(count or len(calls), len(calls)))
@@ -111,6 +115,12 @@ class Trial:
                     )
         return warnings
 
+    def heard(self) -> list[str]:
+        """The words in a recording, if the model names its classes."""
+        model, seconds = self.workload.model, self.workload.seconds_a_call
+        classes = model.samples.accuracy.get("classes") if model.samples and seconds else None
+        return listening.heard(self.outputs()[0], classes, seconds, bool(model.graph.states)) if classes else []
+
     def describe(self, time_unit: str) -> list[str]:
         accuracy, lines = self.accuracy(), []
         if "top1" in accuracy:
@@ -121,6 +131,7 @@ class Trial:
         if "sqnr_db" in accuracy:
             centred = f"{accuracy['centred_sqnr_db']:.1f} dB about the mean"
             lines.append(f"  signal    {accuracy['sqnr_db']:.1f} dB against float, {centred}")
+        lines += [f"  heard     {word}" for word in self.heard()]
         lines.append(f"  time      {self.time:,} {time_unit} per inference")
         if cycles := self.workload.model.facts.get("npu_cycles_vela_estimate"):
             counted = "not in that time" if time_unit == "instructions" else "for comparison"

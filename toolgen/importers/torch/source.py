@@ -46,6 +46,7 @@ class Source:
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by which an option may name each layer
     keeps_layout: bool = False  # the ports keep the axis order of the model's file
     warnings: list[str] = field(default_factory=list)  # for the build to show
+    names: dict[str, Any] = field(default_factory=dict)  # all that a model source defines
     ranks: bool = False  # the model calls topk or the like
 
     @property
@@ -121,7 +122,7 @@ def _python(path: Path, data: Path | None) -> Source:
         given, where = _call(path, code, "calibration")
         with blaming(where, "calibration()"):
             calibration = Collector(where, "calibration()", module.forward).calibration(given)
-    source = Source(path, module, calibration)
+    source = Source(path, module, calibration, names=vars(code))
     source.places = {name: made_at[part] for name, part in module.named_modules() if made_at.get(part)}
     source.places[""] = _place(path, code.model)
     if inspect.isroutine(getattr(code, "validation", None)):

@@ -82,6 +82,10 @@ def node_of(tensor: Tensor) -> fx.Node:
     return _tracer.get().node(tensor)
 
 
+def tensor_of(node: fx.Node) -> Tensor:
+    return _tracer.get().bind(node)
+
+
 def integers_behind(value: Any) -> Any:
     """The integers that a real tensor was cast from, if it was; otherwise the value itself."""
     node = node_of(value) if varies(value) else None
