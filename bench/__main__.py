@@ -1,88 +1,73 @@
-"""`./sconsw bench`: the six models beside ExecuTorch's recorded figures."""
+"""`./sconsw bench`: our figures beside the recorded ones of ExecuTorch and of TensorFlow Lite Micro."""
 
 from pathlib import Path
-from typing import Any
 
-from bench.building import ROOT, Options, main, on_each_kernel_set
-from toolgen import meter
+from bench.building import CORES, M55, ROOT, Build, Options, main, on_each_kernel_set
+from bench.targets import TFLM_SPEED_UPS, Case, Figures, against_executorch, against_tflm
 from toolgen.report.table import table
-from toolgen.support.files import read_json
 
-# The least speed-up and the largest arena that our kernels may have.
-TARGETS = {
-    "ds_cnn": (2.2, 12_288),
-    "resnet8": (1.8, 24_576),
-    "mobilenet_v1": (2.4, 40_960),
-    "autoencoder": (1.5, 1_536),
-    "transformer": (15, 4_096),
-    "mobilenet_v2": (2.0, 400_000),
-}
-RAM_BEYOND_ARENA = 16 << 10
-LABELS = {"helium": "toolgen", "cmsis-nn": "toolgen, CMSIS-NN", "portable": "toolgen, portable"}
+OURS, ON_CMSIS_NN = "toolgen", "toolgen, CMSIS-NN"
 COLUMNS = (
-    "Model",
-    "Runs on",
-    "Instructions",
-    "Modelled cycles",
-    "Speed-up",
-    "MAC/cycle",
-    "Flash",
-    "RAM",
-    "Arena",
-    "dB",
-)
-
-Figures = dict[str, Any]  # with the keys of peer.json
+    "Model", "Core", "Runs on", "Instructions", "Modelled cycles", "Speed-up", "MAC/cycle",
+    "Flash", "RAM", "Arena", "dB",
+)  # fmt: skip
 
 
 def benchmark(options: Options) -> list[str]:
-    peer = read_json(ROOT / "bench/peer.json")
-    usual = [ROOT / f"models/benchmarks/{name}.py" for name in TARGETS]
-    named = filter(None, map(str.strip, options.get("model", "").split(",")))
-    chosen = [ROOT / Path(path).expanduser() for path in named] or usual
-    rows, missed = [], []
-    for model in chosen:
-        print(f"measuring {model.stem}", flush=True)
-        theirs = peer["models"][model.stem] if model in usual else None
-        measured = {LABELS[kernels]: _measure(*built) for kernels, built in on_each_kernel_set(model, options).items()}
-        if theirs:
-            missed += _missed_targets(model.stem, measured["toolgen"], theirs)
-            measured["ExecuTorch"] = theirs
-        rows += [_row(model.stem, label, figures, theirs) for label, figures in measured.items()]
+    rows, missed, cases = [], [], _cases(options)
+    for case in cases:
+        print(f"measuring {case.model.stem} on {case.board}", flush=True)
+        ours, *others = on_each_kernel_set(case.model, options | case.options | {"board": case.board})
+        measured = {OURS: _measure(ours)} | {_label(build): _measure(build) for build in others}
+        missed += case.missed(measured[OURS], measured.get(ON_CMSIS_NN))
+        if case.peer:
+            measured[case.peer.name] = {"macs": measured[OURS]["macs"]} | case.peer.figures
+        rows += [_row(case, label, figures) for label, figures in measured.items()]
     print(f"\n{table(COLUMNS, rows)}\n")
     print("Emulated, and cycles are modelled with zero-wait memory: nothing here ran on silicon. Sizes are in bytes.")
-    print(f"ExecuTorch's figures are recorded ({peer['peer']}),\nand include its conversion from and to float.")
+    if "model" not in options:
+        print("The peers' figures are recorded, with their method, in bench/peer.json and bench/peer-tflm.json.")
+        if absent := [name for name in TFLM_SPEED_UPS if name not in {case.model.stem for case in cases}]:
+            print(
+                f"Not measured: {', '.join(absent)}. Put their .tflite files in a folder, and name it with tflite_dir=."
+            )
     return missed
 
 
-def _measure(image: Path, report: dict[str, Any]) -> Figures:
-    ((name, model),) = report["models"].items()
-    costs = meter.measure(image, name)
+def _cases(options: Options) -> list[Case]:
+    def path(typed: str) -> Path:
+        return ROOT / Path(typed.strip()).expanduser()
+
+    board = options.get("board", M55)
+    if named := [typed for typed in options.get("model", "").split(",") if typed.strip()]:
+        return [Case(path(typed), board) for typed in named]
+    folder = path(options["tflite_dir"]) if "tflite_dir" in options else None
+    return against_executorch(board) + against_tflm(folder, [board] if "board" in options else list(CORES))
+
+
+def _label(build: Build) -> str:
+    kernels = build.model["kernels"]
+    return ON_CMSIS_NN if kernels == "cmsis-nn" else f"toolgen, {kernels}"
+
+
+def _measure(build: Build) -> Figures:
+    costs, model = build.costs(), build.model
     return {
         "instructions": sum(cost.instructions for cost in costs),
         "modelled_cycles": sum(cost.cycles for cost in costs),
         "sqnr_db": model["accuracy"].get("sqnr_db"),
-        **{key: model[key] for key in ("macs", "arena_bytes")},
-        **{key: report["image"][key] for key in ("flash_bytes", "ram_bytes")},
+        "arena_bytes": model["arena_bytes"] + model["state_bytes"],  # TFLM keeps state in its arena
+        **{key: model[key] for key in ("macs", "weight_bytes")},
+        **{key: build.report["image"][key] for key in ("flash_bytes", "ram_bytes")},
     }
 
 
-def _row(name: str, label: str, figures: Figures, theirs: Figures | None) -> list[object]:
-    cycles, sqnr = figures["modelled_cycles"], figures["sqnr_db"]
-    speed = f"{theirs['modelled_cycles'] / cycles:.2f}" if theirs else "", f"{(theirs or figures)['macs'] / cycles:.2f}"
-    sizes = (figures[key] for key in ("flash_bytes", "ram_bytes", "arena_bytes"))
-    return [name, label, figures["instructions"], cycles, *speed, *sizes, "" if sqnr is None else f"{sqnr:.1f}"]
-
-
-def _missed_targets(name: str, ours: Figures, theirs: Figures) -> list[str]:
-    speed_up, arena = TARGETS[name]
-    limits = {
-        "modelled_cycles": int(theirs["modelled_cycles"] / speed_up),
-        "arena_bytes": arena,
-        "flash_bytes": theirs["flash_bytes"],
-        "ram_bytes": ours["arena_bytes"] + RAM_BEYOND_ARENA,
-    }
-    return [f"{name}: {key} is {ours[key]:,}, above {limit:,}" for key, limit in limits.items() if ours[key] > limit]
+def _row(case: Case, label: str, figures: Figures) -> list[object]:
+    cycles, sqnr = figures["modelled_cycles"], figures.get("sqnr_db")
+    speed_up = f"{case.peer.figures['modelled_cycles'] / cycles:.2f}" if case.peer else ""
+    sizes = (figures.get(key, "") for key in ("flash_bytes", "ram_bytes", "arena_bytes"))
+    speed = figures["instructions"], cycles, speed_up, f"{figures['macs'] / cycles:.2f}"
+    return [case.model.stem, CORES[case.board], label, *speed, *sizes, "" if sqnr is None else f"{sqnr:.1f}"]
 
 
 if __name__ == "__main__":

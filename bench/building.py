@@ -3,44 +3,69 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from toolgen import board as boards
+from toolgen import meter
 from toolgen.support.errors import ToolgenError
 from toolgen.support.files import read_json
 
 ROOT = Path(__file__).parents[1]
-BOARD = "corstone300"
+M55, M4 = "corstone300", "mps2_an386"
+CORES = {M55: "M55", M4: "M4"}  # the boards whose cycles are modelled
 Options = dict[str, str]
 
 
-def build(model: Path, folder: str, options: Options) -> tuple[Path, dict[str, Any]]:
-    """Return the image and its report."""
-    place = ROOT / Path(options.get("build_dir", "build")).expanduser() / "bench" / folder
-    chosen = options | {"model": str(model), "build_dir": str(place), "board": BOARD}
+@dataclass(frozen=True)
+class Build:
+    board: str
+    image: Path
+    report: dict[str, Any]
+
+    @property
+    def model(self) -> dict[str, Any]:
+        """The report's entry for the one model."""
+        (facts,) = self.report["models"].values()
+        return dict(facts)
+
+    def costs(self) -> list[meter.Cost]:
+        (name,) = self.report["models"]
+        return meter.measure(self.image, name, boards.load(self.board).qemu or "")
+
+
+def build(model: Path, folder: str, options: Options) -> Build:
+    place, board = (
+        ROOT / Path(options.get("build_dir", "build")).expanduser() / "bench" / folder,
+        options.get("board", M55),
+    )
+    chosen = {name: value for name, value in options.items() if name != "tflite_dir"}
+    chosen |= {"model": str(model), "build_dir": str(place), "board": board}
     command = [sys.executable, "-m", "SCons", *(f"{name}={value}" for name, value in chosen.items())]
     done = subprocess.run(command, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         raise ToolgenError(f"building {model.name} failed:\n{done.stderr.strip()}")
-    return place / BOARD / "firmware.elf", read_json(place / BOARD / "report.json")
+    return Build(board, place / board / "firmware.elf", read_json(place / board / "report.json"))
 
 
-def on_each_kernel_set(model: Path, options: Options) -> dict[str, tuple[Path, dict[str, Any]]]:
-    """Our kernels, and the same .pte on the other set that the options ask for, if any."""
-    ours = {name: value for name, value in options.items() if name not in ("kernels", "cmsis_nn", "cmsis_core")}
-    builds = {"helium": build(model, f"{model.stem}/helium", ours)}
-    if (other := options.get("kernels", "cmsis-nn" if "cmsis_nn" in options else "helium")) != "helium":
-        image, report = builds["helium"]
-        (facts,) = report["models"].values()
-        builds[other] = build(image.parent / facts["pte"], f"{model.stem}/{other}", options)
-    return builds
+def on_each_kernel_set(model: Path, options: Options) -> list[Build]:
+    """Our kernels, and then the same .pte on the other set that the options ask for, if any."""
+    plain = {name: value for name, value in options.items() if name not in ("kernels", "cmsis_nn", "cmsis_core")}
+    ours = build(model, f"{model.stem}/default", plain)
+    other = options.get("kernels", "cmsis-nn" if "cmsis_nn" in options else ours.model["kernels"])
+    if other == ours.model["kernels"]:
+        return [ours]
+    return [ours, build(ours.image.parent / ours.model["pte"], f"{model.stem}/{other}", options)]
 
 
 def main(benchmark: Callable[[Options], list[str]]) -> None:
     """The arguments are SCons's options. `benchmark` returns the targets that were missed."""
     options = {name: value for name, _, value in (word.partition("=") for word in sys.argv[1:]) if value}
-    if options.get("board", BOARD) != BOARD:
-        sys.exit(f"board={options['board']}: cycles are modelled only on {BOARD}. Use `hil` for other boards.")
+    if options.get("board", M55) not in CORES:
+        sys.exit(f"board={options['board']}: cycles are modelled only on {M55} and {M4}. Use `hil` for other boards.")
+    if options.get("npu", "0").lower() not in ("0", "no", "false", "off"):
+        sys.exit("npu=1: the benchmark models only the CPU's cycles. `report` gives Vela's estimate for the NPU.")
     try:
         missed = benchmark(options)
     except ToolgenError as error:

@@ -27,9 +27,8 @@ def depth(options: Options) -> list[str]:
             source = Path(scratch, "deep.py")
             source.write_text(SOURCE.format(folder=str(ROOT / "models/benchmarks"), blocks=blocks))
             start = time.monotonic()
-            _, report = build(source, "deep", options | {"build_dir": scratch})
+            facts = build(source, "deep", options | {"build_dir": scratch, "precision": "int8"}).model
             seconds[times] = time.monotonic() - start
-        facts = report["models"]["deep"]
         rows.append([times, len(facts["layers"]), facts["macs"], f"{seconds[times]:.1f}"])
     print(table(("Depth, in ds_cnns", "Layers", "MACs", "Cold build, s"), rows))
     growth = (seconds[20] - seconds[1]) / (seconds[10] - seconds[1])

@@ -2,19 +2,16 @@
 
 import statistics
 from collections import Counter, defaultdict
-from pathlib import Path
-from typing import Any
 
-from bench.building import ROOT, Options, main, on_each_kernel_set
-from toolgen import meter
+from bench.building import ROOT, Build, Options, main, on_each_kernel_set
 from toolgen.report.table import table
 
 
 def sweep(options: Options) -> list[str]:
-    builds = on_each_kernel_set(ROOT / "bench/shapes.py", options | {"profile": "1", "kernels": "cmsis-nn"})
-    ours, theirs = (_cycles(*built) for built in builds.values())
-    (facts,) = builds["cmsis-nn"][1]["models"].values()
-    served = {layer["name"] for layer in facts["layers"] if layer["kernel"].startswith("arm_")}
+    pinned = {"profile": "1", "kernels": "cmsis-nn", "precision": "int8"}
+    builds = on_each_kernel_set(ROOT / "bench/shapes.py", options | pinned)
+    ours, theirs = map(_cycles, builds)
+    served = {layer["name"] for layer in builds[1].model["layers"] if layer["kernel"].startswith("arm_")}
     families = defaultdict(list)
     for name in served:
         families[name.split()[0]].append((theirs[name] / ours[name], name))
@@ -29,10 +26,9 @@ def sweep(options: Options) -> list[str]:
     return [f"{name}: {ours[name]:,} against {theirs[name]:,}" for name in sorted(served) if ours[name] > theirs[name]]
 
 
-def _cycles(image: Path, report: dict[str, Any]) -> Counter[str]:
-    ((name, model),) = report["models"].items()
+def _cycles(build: Build) -> Counter[str]:
     cycles: Counter[str] = Counter()
-    for step, cost in zip(model["steps"], meter.measure(image, name), strict=True):
+    for step, cost in zip(build.model["steps"], build.costs(), strict=True):
         cycles[step["name"]] += cost.cycles
     return cycles
 
