@@ -35,8 +35,9 @@ def check(graph, plan, footprints):
                 raise Overwritten(f"{tensor}, row {row}")
 
     def write(tensor, row=None):
-        where, written = part(tensor, row)
-        arena[where] = written
+        if plan.place(tensor).in_arena:
+            where, written = part(tensor, row)
+            arena[where] = written
 
     def scratch(node, claim):
         if size := footprints[node].scratch:

@@ -56,6 +56,8 @@ class LayerFunction:
             if self.by_rows and (kept := self._rows(tensor)) > 1:
                 pointer += f" + row{f' % {kept}' * (kept < row_count(tensor))} * {tensor.size // row_count(tensor)}"
             lines.append(f"{c_type(tensor.dtype)} *output{index or ''} = {pointer};\n")
+        if not any(self._plan.place(tensor).in_arena for tensor in (*node.inputs, *node.outputs)):
+            lines.append("(void)arena;\n")
         if node in self._plan.scratch:
             lines.append(f"void *scratch = arena + {self._plan.scratch[node].offset};\n")
         return lines

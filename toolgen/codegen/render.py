@@ -17,6 +17,7 @@ from toolgen.backends.table import ASSEMBLY_SUFFIX
 from toolgen.codegen.compilation import Compilation
 from toolgen.codegen.layer import LayerFunction
 from toolgen.codegen.options import Options, file_names
+from toolgen.codegen.state import pointers, state_arrays
 from toolgen.codegen.summary import describe_float_layer, summarise
 from toolgen.codegen.unit import Unit
 from toolgen.ir import Array, GraphError, Port
@@ -44,19 +45,18 @@ def render(path: Path, name: str, options: Options) -> dict[str, str]:
             + "Replace them, allow them by name with keep_float=, or drop strict=1."
         )
     graph, plan, unit = compilation.graph, compilation.plan, Unit(name)
-    states = {state.tensor: f"state{index}" for index, state in enumerate(graph.states)}
+    states = pointers(arrays := state_arrays(graph, plan))
     steps = [
         [LayerFunction(compilation.kernels[node], bool(step.schedule), plan, unit, states) for node in step.nodes]
         for step in plan.steps
     ]
-    initial_values = [
-        unit.constant("initial_state", state.initial) if state.initial.any() else None for state in graph.states
-    ]
-    state_updates = [LayerFunction(kernel, False, plan, unit, states) for kernel in compilation.state_updates]
+    initial_values = [unit.constant("initial_state", each.initial) if each.initial.any() else None for each in arrays]
+    copied = (kernel for kernel in compilation.state_updates if kernel.y not in plan.streams)
+    state_updates = [LayerFunction(kernel, False, plan, unit, states) for kernel in copied]
     unit.include(SATURATE)  # for the inputs' helpers
     context = {
         "name": name, "NAME": name.upper(), "options": options, "graph": graph, "plan": plan, "unit": unit,
-        "steps": list(zip(plan.steps, steps, strict=True)), "initial_values": initial_values,
+        "steps": list(zip(plan.steps, steps, strict=True)), "states": arrays, "initial_values": initial_values,
         "state_updates": state_updates, "stack_bytes": compilation.stack_bytes, "over_read": plan.over_read,
         "backends": compilation.backends, "assembly_file": name + ASSEMBLY_SUFFIX,
     }  # fmt: skip

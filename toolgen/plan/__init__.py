@@ -3,6 +3,7 @@
 from toolgen.plan.memory import Place, Plan, make_plan
 from toolgen.plan.rewrites import optimise
 from toolgen.plan.steps import Step
+from toolgen.plan.streams import keep_rings
 from toolgen.plan.views import is_view
 
-__all__ = ["Place", "Plan", "Step", "is_view", "make_plan", "optimise"]
+__all__ = ["Place", "Plan", "Step", "is_view", "keep_rings", "make_plan", "optimise"]

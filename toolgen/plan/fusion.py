@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from toolgen.ir import Graph, Node
+from toolgen.ir import Graph, Node, Tensor
 from toolgen.ir.footprint import Footprint, row_bytes
+from toolgen.ir.ops.streaming import Slide
 from toolgen.plan.steps import Step, make_step
 from toolgen.plan.views import Views
 
@@ -16,12 +17,16 @@ LONGEST_CHAIN = 8
 PEAK_TOLERANCE = 1.03  # interleaving costs a little time, so it is not done for less than this
 
 
+def arena_outputs(node: Node) -> tuple[Tensor, ...]:
+    return () if isinstance(node.op, Slide) else node.outputs
+
+
 class Liveness:
     """Between which nodes each arena tensor is needed. Inputs exist from -1, results until after the last node."""
 
     def __init__(self, graph: Graph, nodes: list[Node], views: Views) -> None:
         self.born = {port.tensor: -1 for port in graph.inputs}
-        self.born |= {tensor: time for time, node in enumerate(nodes) for tensor in node.outputs}
+        self.born |= {tensor: time for time, node in enumerate(nodes) for tensor in arena_outputs(node)}
         self.last = dict(self.born)
         for time, tensors in enumerate([*(node.inputs for node in nodes), graph.results]):
             self.last |= {root: time for tensor in tensors if (root := views.root(tensor)) in self.born}
@@ -80,7 +85,7 @@ def _candidates(
 ) -> Iterator[_Candidate]:
     """The steps whose last node is number `end`, shortest first."""
     for start in range(end, max(end - LONGEST_CHAIN, -1), -1):
-        is_read_only_inside = start < live.last[nodes[start].output] <= end
+        is_read_only_inside = start < live.last.get(nodes[start].output, -1) <= end
         if start < end and not (footprints[nodes[start]].rows and is_read_only_inside):
             return
         if step := make_step(nodes[start : end + 1], footprints, views):
@@ -93,4 +98,4 @@ def _extra_bytes(step: Step, end: int, footprints: Mapping[Node, Footprint], liv
     reused = max((min(step.output.nbytes - max(offset, 0), root.nbytes) for root, offset in dying.items()), default=0)
     rings = sum(rows * row_bytes(tensor) for tensor, rows in step.rings.items())
     scratch = sum(footprints[node].scratch for node in step.nodes)
-    return sum(y.nbytes for y in step.nodes[-1].outputs) - reused + rings + scratch
+    return sum(y.nbytes for y in arena_outputs(step.nodes[-1])) - reused + rings + scratch

@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 from toolgen.ir import Graph, Node, Tensor
 from toolgen.ir.footprint import Footprint, row_bytes
 from toolgen.plan.arena import ALIGNMENT, Buffer, aligned, allocate
-from toolgen.plan.fusion import Liveness, choose_steps
+from toolgen.plan.fusion import Liveness, arena_outputs, choose_steps
 from toolgen.plan.steps import Step
+from toolgen.plan.streams import Stream, streams_of
 from toolgen.plan.views import Views, is_view
 
 
 @dataclass(frozen=True)
 class Place:
     root: Tensor
-    offset: int  # into the arena, or else into the root, which is then a constant or state
+    offset: int  # into the arena, or else into the root, which is then a constant, a state or a stream's window
     in_arena: bool
     ring: int | None = None  # only so many rows exist; row r is at r modulo this
 
@@ -28,6 +29,8 @@ class Plan:
     tensors: dict[Tensor, Buffer] = field(default_factory=dict)
     scratch: dict[Node, Buffer] = field(default_factory=dict)
     rings: dict[Tensor, int] = field(default_factory=dict)
+    streams: dict[Tensor, Stream] = field(default_factory=dict)  # by their state
+    state_bytes: int = 0
     over_read: int = 0
     arena_bytes: int = 0
     plain_arena_bytes: int = 0  # with no overlap and no interleaving
@@ -50,6 +53,9 @@ def make_plan(graph: Graph, footprints: Mapping[Node, Footprint]) -> Plan:
     plain = _lay_out(graph, [Step((node,)) for node in nodes], footprints, views, live)
     plan = _lay_out(graph, choose_steps(nodes, footprints, views, live), footprints, views, live)
     plan.plain_arena_bytes = plain.arena_bytes
+    plan.streams = streams_of(graph, views)
+    for x in (state.tensor for state in graph.states):
+        plan.state_bytes += 2 * plan.streams[x].period * x.dtype.itemsize if x in plan.streams else x.nbytes
     return plan
 
 
@@ -63,7 +69,7 @@ def _lay_out(
     for index, step in enumerate(steps):
         plan.rings |= step.rings
         for node in step.nodes:
-            for tensor in node.outputs:
+            for tensor in arena_outputs(node):
                 size = step.rings[tensor] * row_bytes(tensor) if tensor in step.rings else tensor.nbytes
                 plan.tensors[tensor] = Buffer(node.origin.layer, size, index, step_at[live.last[tensor]])
             if size := footprints[node].scratch:

@@ -8,6 +8,7 @@ import numpy as np
 
 from toolgen.ir import Array, Graph, Node, Origin, Tensor, ops
 from toolgen.ir.decompose import swap_line, transposed_as_conv
+from toolgen.ir.ops.streaming import Slide
 from toolgen.ir.rewrite import Rewriter, fold_constants, rewrite
 from toolgen.ir.strides import StridedView, broadcast_strides
 from toolgen.ir.tensor import FLOAT32, limits_of
@@ -16,7 +17,7 @@ from toolgen.plan.views import Views
 
 
 def optimise(graph: Graph) -> Graph:
-    graph = rewrite(graph, fold_constants, _transposed_conv, _column_conv, _empty_pad, _merge_tables)
+    graph = rewrite(graph, fold_constants, _transposed_conv, _column_conv, _empty_pad, _merge_tables, _plain_concat)
     graph = rewrite(graph, _collapse_rearrangements)
     graph = rewrite(graph, _pad_into_window, _order_into_weights, _expand_into_broadcast, _operands_into_matmul)
     graph = rewrite(graph, _result_into_matmul, _collapse_rearrangements)
@@ -36,6 +37,11 @@ def _column_conv(rewriter: Rewriter, node: Node) -> Tensor | None:
 
 def _empty_pad(_: Rewriter, node: Node) -> Tensor | None:
     return node.inputs[0] if isinstance(node.op, ops.Pad) and node.output.size == node.inputs[0].size else None
+
+
+def _plain_concat(rewriter: Rewriter, node: Node) -> Tensor | None:
+    """A file's word is not taken for it that a window can lie in a ring."""
+    return rewriter.add(ops.Concat(node.op.axis), *node.inputs) if isinstance(node.op, Slide) else None
 
 
 def _merge_tables(rewriter: Rewriter, node: Node) -> Tensor | None:

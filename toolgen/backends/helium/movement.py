@@ -12,6 +12,7 @@ from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.vectors import UNITS, copy_run, fill_call, lanes_reaching, store_from
 from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.portable import movement as portable
+from toolgen.backends.portable import streaming
 from toolgen.ir import Node
 
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")
@@ -76,6 +77,10 @@ class Copy(portable.Copy, Mover):
 
 
 class Concat(portable.Concat, Mover):
+    pass
+
+
+class Slide(streaming.Slide, Mover):
     pass
 
 
