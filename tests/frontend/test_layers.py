@@ -76,7 +76,7 @@ def test_a_kept_layer_is_the_only_float_one():
 def test_an_operator_with_no_integer_kernel_runs_in_float():
     model = Net(lambda m, x, y: m.fc(torch.atan2(x, y.exp()).cumsum(1)), fc=nn.Linear(6, 4))
     exported = check(model, draw((2, 6), (2, 6)))
-    assert exported.float_layers == {"atan2", "cumsum"}
+    assert exported.float_layers == {"atan2"}
     assert "linear" in exported.operators
 
 

@@ -206,6 +206,26 @@ def test_validation_takes_a_loader_with_any_batch_size(tmp_path, batch, shape):
     assert np.array_equal(samples.validation.labels.ravel(), (np.arange(8) // 3)[: np.prod(shape)])
 
 
+STREAMS = f"[toolgen.Stream(x) for x in {SAMPLES}.view(2, 4, 1, 4)]"
+NO = np.nan
+
+
+@pytest.mark.parametrize(
+    ("pairs", "labels", "targets"),
+    [
+        (f"zip({STREAMS}, [2, 1])", [-1, -1, -1, 2, -1, -1, -1, 1], None),
+        (f"zip({STREAMS}, [[0, 1, 2, 2], [1, 1, 0, 2]])", [0, 1, 2, 2, 1, 1, 0, 2], None),
+        (f"zip({STREAMS}, torch.arange(6.0).view(2, 3))", None, [NO, NO, NO, 0, NO, NO, NO, 3]),
+        (f"zip({STREAMS}, -torch.arange(24.0).view(2, 4, 3))", None, range(0, -24, -3)),
+        (f"[({SAMPLES}, torch.arange(24).view(8, 3) / 3)]", None, range(8)),
+    ],
+)
+def test_validation_takes_classes_or_values_for_a_sample_or_for_each_step(tmp_path, pairs, labels, targets):
+    calls = export_file(write(tmp_path, MODEL, CALIBRATION, f"def validation(): return {pairs}")).samples.validation
+    np.testing.assert_array_equal(calls.labels, labels)
+    np.testing.assert_array_equal(None if calls.targets is None else calls.targets[:, 0, 0], targets)
+
+
 def test_an_unseeded_source_gives_the_same_file_from_any_folder(tmp_path):
     lines = "import helper", MODEL, "def calibration(): return np.random.rand(9, 1, 4) * helper.gain"
     files = []

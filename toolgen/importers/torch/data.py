@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from toolgen import Stream
-from toolgen.accuracy.samples import NO_LABEL
 from toolgen.ir.tensor import MAX_ELEMENTS
 from toolgen.quantize.dataset import Dataset
 from toolgen.support.errors import ToolgenError
@@ -40,32 +39,38 @@ class Collector:
         return self._finish()
 
     def validation(self, samples: Any) -> Dataset:
+        """Each sample's target, as it was given, stands at its last call. The other calls have an empty one."""
         assert self._dataset and self._first
         for sample in self._each(samples):
             if not isinstance(sample, tuple | list) or len(sample) < 2:
-                raise self._error(f"is {_kind(sample)}, but must be a pair: (inputs, class)")
-            inputs, classes = sample[0] if len(sample) == 2 else tuple(sample[:-1]), self._tensor(sample[-1]).flatten()
-            if not len(classes) or (classes != classes.long()).any() or classes.min() < 0:
-                raise self._error("has a class that is not a whole number from 0 up")
-            for part, labels in self._batches(inputs, classes.long()):
+                raise self._error(f"is {_kind(sample)}, but must be a pair: (inputs, target)")
+            inputs = sample[0] if len(sample) == 2 else tuple(sample[:-1])
+            for part, target in self._batches(inputs, self._target(sample[-1])):
                 self._add(part, True, False)
                 middle = len(self._dataset.inputs) - len(self._dataset.labels) - 1
-                self._dataset.labels += [*[torch.full_like(labels, NO_LABEL)] * middle, labels]
+                self._dataset.labels += [*[torch.empty(0)] * middle, target]
         return self._finish()
 
-    def _batches(self, inputs: Any, classes: Tensor) -> Iterator[tuple[Any, Tensor]]:
+    def _target(self, given: Any) -> Tensor:
+        if isinstance(given, tuple | list) and given:
+            parts = list(map(self._target, given))
+            if len({part.shape for part in parts}) > 1:
+                raise self._error("has a target whose entries differ in shape")
+            return torch.stack(parts)
+        return self._tensor(given)
+
+    def _batches(self, inputs: Any, target: Tensor) -> Iterator[tuple[Any, Tensor]]:
         """A loader's batch, cut into batches of the model's size."""
         assert self._first
         size = len(self._first[0]) if self._first[0].ndim else 1
-        if isinstance(inputs, Stream) or self._tensor(pytree.tree_leaves(inputs)[0]).shape[:1] != classes.shape:
-            yield inputs, classes
+        shape = None if isinstance(inputs, Stream) else self._tensor(pytree.tree_leaves(inputs)[0]).shape
+        if not shape or shape[1:] != self._first[0].shape[1:] or shape[0] == size or target.numel() % shape[0]:
+            yield inputs, target
             return
-        if self._tensor(pytree.tree_leaves(inputs)[0]).shape[1:] != self._first[0].shape[1:]:
-            yield inputs, classes
-            return
-        for start in range(0, len(classes) - size + 1, size):
+        target = target.reshape(shape[0], -1)
+        for start in range(0, shape[0] - size + 1, size):
             rows = slice(start, start + size)
-            yield pytree.tree_map(lambda leaf, rows=rows: leaf[rows], inputs), classes[rows]
+            yield pytree.tree_map(lambda leaf, rows=rows: leaf[rows], inputs), target[rows]
 
     def _each(self, samples: Any) -> Iterator[Any]:
         if not isinstance(samples, Iterable) and not hasattr(samples, "__getitem__"):

@@ -7,7 +7,7 @@ import torch
 
 from toolgen.accuracy.quality import Tally
 from toolgen.accuracy.samples import Calls
-from toolgen.importers.torch import capture, state
+from toolgen.importers.torch import capture, state, targets
 from toolgen.importers.torch.source import Source
 from toolgen.quantize.core import FloatGraph
 from toolgen.quantize.dataset import Dataset
@@ -34,27 +34,7 @@ def run(source: Source, dataset: Dataset, name: str) -> Calls:
     stacked = [torch.stack(column).numpy() for column in zip(*dataset.inputs, strict=True)]
     is_ragged = len({tuple(result.shape for result in row) for row in rows}) > 1  # the export explains why
     outputs = [] if is_ragged else [np.stack(column) for column in zip(*rows, strict=True)]
-    return Calls(stacked, outputs, np.array(dataset.resets), _labels(source, dataset, outputs))
-
-
-def _labels(source: Source, dataset: Dataset, outputs: list[np.ndarray]) -> np.ndarray | None:
-    if not dataset.labels or not outputs:
-        return None
-    counts = {len(labels) for labels in dataset.labels}
-    if len(counts) > 1 or outputs[0][0].size % counts.pop():
-        shape = list(outputs[0].shape[1:])
-        raise ToolgenError(f"{source.path}: the classes that validation() gives do not fit the output {shape}.")
-    labels = torch.stack(dataset.labels).squeeze(1).numpy()
-    scores_per_label, batch = outputs[0].size // labels.size, len(np.atleast_1d(outputs[0][0]))
-    one_hot = scores_per_label == 1 and labels[0].size != batch
-    classes = max(scores_per_label, 2)  # one score tells two classes apart
-    if outputs[0].dtype.kind == "f" and (one_hot or labels.max() >= classes):
-        problem = f"{labels[0].size} numbers for a call" if one_hot else f"class {labels.max()}"
-        raise ToolgenError(
-            f"{source.path}: validation() gives {problem}, but the output is {list(outputs[0].shape[1:])}. "
-            "Give the index of the score that should be highest, from 0, and not a one-hot vector."
-        )
-    return labels
+    return targets.scored(Calls(stacked, outputs, np.array(dataset.resets)), dataset, source.path)
 
 
 def check_same(source: Source, program: FloatGraph, calls: Calls) -> None:
