@@ -1,6 +1,7 @@
 """The kernels for the DSP extension. For a longer run, set TOOLGEN_GRAPHS to a factor."""
 
 import os
+import subprocess
 from dataclasses import replace
 from itertools import product
 
@@ -12,15 +13,18 @@ from tests.support.every_kernel import integer_layers
 from tests.support.nets import Net, check_on_target, kernels_of, samples_for
 from tests.support.target import run_on_target
 from tests.support.wide_nets import WideNet, wide_graph
-from toolgen import ir, pte
+from toolgen import codegen, ir, pte
+from toolgen.board.facts import CPUS
 from toolgen.codegen.compilation import Compilation
 from toolgen.codegen.options import Options
+from toolgen.image.toolchain import Toolchain
 from toolgen.ir import ops
+from toolgen.ir.ops.wide import WideNorm, WideSoftmax
 from toolgen.ir.tensor import INT8, INT16
 
 FACTOR = int(os.environ.get("TOOLGEN_GRAPHS", "1"))
 BOARDS = ("mps2_an386", "mps2_an500", "mps2_an505")
-IN_PLAIN_C = {"cast", "argmax", "bilinear", "reciprocal_div", "softmax", "norm"}
+IN_PLAIN_C = {"cast", "argmax", "bilinear", "reciprocal_div"}
 ON_M4 = {"kernels": "dsp", "board": BOARDS[0]}
 
 
@@ -105,6 +109,21 @@ def test_windows_that_cover_their_whole_input():
     check_each_layer(graph)
 
 
+@pytest.mark.parametrize("seed", range(FACTOR))
+def test_softmax_and_normalisation(seed):
+    net, outputs = WideNet(seed), []
+    for length in (1, 3, 16, 37, 130):
+        x, wide = net.input(40, length), net.input(40, length, dtype=INT16)
+        outputs += [net.softmax(x, net.pick(8, 12)), net.norm(x, length % 2 == 1)]
+        outputs.append(net.add(WideSoftmax.of(net.pick(1e-5, 2e-4, 0.01), net.pick(15, 18)), wide))
+        parameters, scales = net.floats(2, length), (ir.Quant(1e-3, 0), ir.Quant(net.pick(1e-4, 1e-3), 0))
+        outputs.append(net.add(WideNorm.of(*parameters, 1e-5, length != 16, *scales), wide))
+    graph = net.finish(*outputs)
+    assert fall_backs(graph) == set()
+    samples = samples_for(graph)
+    check_each_layer(graph, seed, [*samples, *([x >> bits for x in samples[0]] for bits in (5, 7))])
+
+
 def test_every_way_to_requantise_on_every_sum():
     """A ramp puts sums on each tie, of both signs. The biases of 2^30 are those of channels that training killed."""
     net, outputs = Net(), []
@@ -148,3 +167,14 @@ def test_sums_on_either_side_of_what_a_register_holds(dtype, depths):
     graph = net.finish(*outputs)
     samples = [[np.full(port.tensor.shape, n, dtype) for port in graph.inputs] for n in (limits.min, limits.max, 5)]
     check_on_target(graph, samples, fall_backs=(), **ON_M4)
+
+
+def test_clang_takes_the_same_sources(tmp_path):
+    """Its assembler is stricter than GNU's about immediates and shifts."""
+    flags = Toolchain(CPUS["cortex-m4"], "clang").target_flags
+    for graph in (integer_layers(stock=True), wide_graph(1, rounds=1)):
+        (tmp_path / "m.pte").write_bytes(pte.write(graph))
+        for name, text in codegen.generate(tmp_path / "m.pte", "m", Options("dsp", "dsp")).items():
+            (tmp_path / name).write_text(text)
+        command = ["clang-19", *flags, "-Wall", "-Wextra", "-Werror", "-c", "m.c", "m_helium.S"]
+        subprocess.run(command, cwd=tmp_path, check=True)

@@ -9,7 +9,7 @@ import numpy as np
 from toolgen.asm import Code
 from toolgen.backends.dsp.elementwise import INPUTS, Elementwise
 from toolgen.backends.dsp.lstm import squash
-from toolgen.backends.dsp.requantise import Bounds, narrow
+from toolgen.backends.dsp.requantise import Bounds, narrow_scaling
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.portable.lstm import RISES_AND_KNOTS, never_wraps
 from toolgen.ir import Node, Requant
@@ -32,7 +32,7 @@ class Prelu(Elementwise[requantize.Prelu]):
         negative = replace(op.requant, multipliers=wide(op.negative_multiplier), shifts=wide(op.negative_shift))
 
         def scaled(x: str, requant: Requant, bounds: Bounds) -> str:
-            scaling = narrow(requant, bounds)
+            scaling = narrow_scaling(requant, bounds)
             assert scaling, "DOUBLE always has one"
             hold = code.number if scaling.requantiser.keeps_constants else code.temporary
             return scaling.requantiser.apply(code, [x], hold)[0]

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from toolgen.asm import Routine
 from toolgen.backends.c_text import define, loop_nest, plus
-from toolgen.backends.dsp.kernel import CALL_CYCLES, WORD
+from toolgen.backends.dsp.kernel import CALL_CYCLES, WORD, round_up
 from toolgen.backends.dsp.tiling import Tiled
 from toolgen.backends.dsp.weighted import Line, Weighted
 from toolgen.backends.kernel import EmitContext
-from toolgen.backends.shapes import window_reads
+from toolgen.backends.shapes import row_pointer, window_reads
 from toolgen.ir import ops
 from toolgen.ir.footprint import Footprint, RowAccess, row_bytes
 
@@ -85,6 +85,12 @@ class Buffered(Weighted):
         """From one window to the next."""
         return self.window.stride[1] // self.pixel_step
 
+    @property
+    def reads_own_row(self) -> bool:
+        """Each output row comes from the input row of the same number."""
+        window = self.window
+        return (window.kernel[0], window.stride[0], window.before[0], window.after[0]) == (1, 1, 0, 0)
+
     @cached_property
     def capacity(self) -> int:
         """The most output pixels whose windows the buffer holds."""
@@ -107,7 +113,10 @@ class Buffered(Weighted):
 
     def segments(self, line: Line, tile: int) -> list[Segment]:
         window, segments = self.window, []
-        length = line.width if line.width <= self.capacity else self.capacity // tile * tile
+        length = line.width
+        if length > self.capacity:  # equal segments share their routines
+            count = -(-line.width // (self.capacity // tile * tile))
+            length = round_up(-(-line.width // count), tile)
         for first in range(0, line.width, length):
             pixels, start = min(length, line.width - first), first * window.stride[1] - window.before[1]
             places = range(start, start + (pixels - 1) * window.stride[1] + window.span[1], self.pixel_step)
@@ -153,6 +162,9 @@ class Buffered(Weighted):
     def emit(self, context: EmitContext) -> str:
         line, (depth, channels) = self.line_for(context), (self.layer.input[3], self.layer.output[3])
 
+        slides = context.by_rows and not self.reads_own_row
+        first = row_pointer(self.node, context, 0, "row") if context.by_rows and not slides else "input0"
+
         def fill(segment: Segment, blank: bool) -> str:
             text = self.fill(segment.columns, blank).text
             return context.routine("blank_line" if blank else "fill_line", FILL_PARAMETERS, text)
@@ -161,8 +173,8 @@ class Buffered(Weighted):
             segment = alike[0]
 
             def body(source: str, target: str) -> str:
-                start = plus(plus("input0", segment.source * depth), source)
-                if context.by_rows:
+                start = plus(plus(first, segment.source * depth), source)
+                if slides:
                     blank = fill(segment, True) if self.window.before[0] or self.window.after[0] else "NULL"
                     load = f"windows = slide_rows(&rows, {fill(segment, False)}, {blank}, scratch, {start}, row);"
                 else:
@@ -175,7 +187,7 @@ class Buffered(Weighted):
 
         groups = groupby(self.segments(line, self.tiled(line).pixels), lambda each: (each.pixels, each.columns))
         calls = "\n".join(run(list(alike)) for _, alike in groups)
-        return f"{self._rows(context) if context.by_rows else ''}const int8_t *windows = scratch;\n{calls}"
+        return f"{self._rows(context) if slides else ''}const int8_t *windows = scratch;\n{calls}"
 
     def _rows(self, context: EmitContext) -> str:
         window = self.window

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.backends.dsp.requantise import Bounds, Scaling, narrow, short_scaling, wide_scaling
+from toolgen.backends.dsp.requantise import Bounds, Scaling, narrow_scaling, short_scaling, wide_scaling
 from toolgen.ir import Array, Requant, ops
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.tensor import INT8, INT32, limits_of
@@ -102,7 +102,7 @@ class Filters:
 
     @cached_property
     def plain(self) -> Scaling | None:
-        found = narrow(self.requant, self.bounds)
+        found = narrow_scaling(self.requant, self.bounds)
         return found or wide_scaling(self.requant, self.bounds, self.folded_bias)
 
     def arithmetic(self, form: Form) -> Arithmetic | None:

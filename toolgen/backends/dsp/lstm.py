@@ -5,7 +5,7 @@ from __future__ import annotations
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.c_text import c_type
 from toolgen.backends.dsp.kernel import STORES, new_code
-from toolgen.backends.dsp.requantise import Bounds, narrow
+from toolgen.backends.dsp.requantise import Bounds, narrow_scaling
 from toolgen.backends.dsp.sequences import Clamp
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.portable import lstm as portable
@@ -49,7 +49,7 @@ def squash(code: Code, op: lstm.Squash, x: str, table: str = TABLE) -> str:
 
 
 def _product(code: Code, a: str, b: str, requant: Requant) -> str:
-    scaling = narrow(requant, PRODUCTS)
+    scaling = narrow_scaling(requant, PRODUCTS)
     assert scaling, "DOUBLE always has one"
     return scaling.requantiser.apply(code, [code.op("mul", f"{a}, {b}")], code.temporary)[0]
 

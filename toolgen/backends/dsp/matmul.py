@@ -11,7 +11,7 @@ from toolgen.backends.c_text import loop_nest, plus
 from toolgen.backends.dsp import gemm
 from toolgen.backends.dsp.filters import Form
 from toolgen.backends.dsp.kernel import WORD, DspKernel, new_code, round_up
-from toolgen.backends.dsp.requantise import Bounds, Scaling, narrow, wide_scaling
+from toolgen.backends.dsp.requantise import Bounds, Scaling, narrow_scaling, wide_scaling
 from toolgen.backends.dsp.widen import Runs, Widening
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.portable import layers as portable
@@ -39,7 +39,7 @@ class MatMul(DspKernel[ops.MatMul], portable.MatMul):
         ends = (wide(limits_of(x.dtype)) - zero for x, zero in zip(self.node.inputs, self.zero_points, strict=True))
         sums = np.outer(*ends) * self.placement[0].length
         bounds = Bounds.of(sums.min(), sums.max())
-        return narrow(self.op.requant, bounds) or wide_scaling(self.op.requant, bounds)
+        return narrow_scaling(self.op.requant, bounds) or wide_scaling(self.op.requant, bounds)
 
     @property
     def row_bytes(self) -> int:

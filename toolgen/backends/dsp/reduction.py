@@ -10,7 +10,7 @@ import numpy as np
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.dsp.kernel import STORES, WORD, DspKernel, in_batches, new_code
 from toolgen.backends.dsp.lanes import Extremes, Lanes, Sums, Word, for_words, take_all
-from toolgen.backends.dsp.requantise import Bounds, narrow
+from toolgen.backends.dsp.requantise import Bounds, narrow_scaling
 from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.shapes import split_at
 from toolgen.ir import Node, ops
@@ -84,7 +84,7 @@ class Mean(Columns[ColumnSum]):
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
         rows, zero_point = self.x.shape[1], self.op.input_zero_point
-        scaling = narrow(self.op.requant, Bounds.of(*(np.array(limits_of(self.x.dtype)) - zero_point) * rows))
+        scaling = narrow_scaling(self.op.requant, Bounds.of(*(np.array(limits_of(self.x.dtype)) - zero_point) * rows))
         assert scaling
         self.requantiser, self.bias = scaling.requantiser, int(self.op.folded_bias(rows)[0])
 

@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.backends.dsp.sequences import Clamp as Clamp
-from toolgen.backends.dsp.sequences import Double, Gate, Requantiser, Short, Wide
-from toolgen.backends.dsp.sequences import Sum as Sum
+from toolgen.backends.dsp.sequences import Clamp, Double, Gate, Requantiser, Short, Wide
 from toolgen.ir import Array, Requant, Rounding, ops
 from toolgen.ir.ops.recurrent import GATE_LIMIT
 from toolgen.ir.tensor import INT32
@@ -85,7 +83,7 @@ def short_scaling(requant: Requant, bounds: Bounds, scale_bits: int = 0) -> Scal
     return None
 
 
-def narrow(requant: Requant, bounds: Bounds) -> Scaling | None:
+def narrow_scaling(requant: Requant, bounds: Bounds) -> Scaling | None:
     """For 32-bit sums. There is always one for DOUBLE."""
     if (found := short_scaling(requant, bounds)) or requant.rounding is not Rounding.DOUBLE:
         return found

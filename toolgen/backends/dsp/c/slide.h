@@ -7,8 +7,8 @@ struct slide {
 typedef void fill_line(void *line, const void *row);
 
 /* Bring in the rows that an output row needs and the buffer lacks. Returns its first window. */
-INLINE const int8_t *slide_rows(const struct slide *rows, fill_line *fill, fill_line *blank, int8_t *buffer,
-                                const void *input, unsigned row)
+KERNEL static const int8_t *slide_rows(const struct slide *rows, fill_line *fill, fill_line *blank, int8_t *buffer,
+                                       const void *input, unsigned row)
 {
     const int item = (int)(row / rows->output_height), y = (int)(row % rows->output_height);
     const int top = (int)((unsigned)y % rows->period) * rows->stride;

@@ -1,0 +1,88 @@
+"""Softmax and layer normalisation, in C with intrinsics. Layers whose rows are equally long share a function."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from toolgen.backends.c_text import define
+from toolgen.backends.dsp.kernel import DspKernel
+from toolgen.backends.kernel import AnOp, EmitContext, Target
+from toolgen.backends.portable import wide as portable_wide
+from toolgen.backends.portable.layers import RowWise
+from toolgen.ir import Node, ops
+from toolgen.ir.fixed_point import wide
+from toolgen.ir.footprint import Footprint
+from toolgen.ir.ops.wide import POWER_OF_TWO, WideNorm, WideSoftmax
+from toolgen.ir.tensor import INT32
+
+LONGEST_SOFTMAX = 8191  # whose total fits 32 bits
+CODE_CYCLES = 400  # what its longer code must save; a classifier's one short row is left to plain C
+
+
+class Rows(DspKernel[AnOp], RowWise[AnOp]):
+    source: str
+
+    @property
+    def kind(self) -> str:
+        return self.source.removeprefix("wide_")
+
+    def cycles(self) -> float:
+        return self.cycles_per_element * self.x.size + CODE_CYCLES
+
+    def call(self, context: EmitContext, arguments: str) -> str:
+        length = self.x.shape[-1]
+        context.include(Path(__file__).with_name("c") / f"{self.source}.h", length=str(length))
+        return f"{self.name.removeprefix('dsp_')}_of_{length}({arguments}, {self.x.size // length});"
+
+
+class Softmax(Rows[ops.Softmax]):
+    serves = ops.Softmax
+    source = "softmax"
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.output.shape[-1] <= LONGEST_SOFTMAX
+
+    def emit(self, context: EmitContext) -> str:
+        exponentials = context.constant("exponentials", self.op.exponentials[::-1])
+        return self.call(context, f"{exponentials}, {self.op.bits}, input0, output")
+
+
+class Softmax16(Rows[WideSoftmax]):
+    serves = WideSoftmax
+    source = "wide_softmax"
+
+    def footprint(self) -> Footprint:
+        return portable_wide.Softmax(self.node, self.target).footprint()
+
+    def emit(self, context: EmitContext) -> str:
+        op = self.op
+        structure = define(
+            "struct wide_softmax", "layer", multiplier=op.multiplier, reach=op.reach, power_of_two=POWER_OF_TWO,
+            bits=op.bits,
+        )  # fmt: skip
+        return structure + self.call(context, "&layer, input0, output, scratch")
+
+
+class Norm(Rows[ops.Norm | WideNorm]):
+    serves = ops.Norm | WideNorm
+
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
+        self.source = "norm" if isinstance(self.op, ops.Norm) else "wide_norm"
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        """The gains are stored doubled."""
+        return isinstance(node.op, ops.Norm | WideNorm) and bool(np.abs(wide(node.op.gains)).max() < 1 << 30)
+
+    def emit(self, context: EmitContext) -> str:
+        op = self.op
+        fields = {"variance_floor": op.variance_floor, "centred": op.centred}
+        if isinstance(op, ops.Norm):
+            fields |= {"inverse_length": op.inverse_length, "zero_point": op.input.zero_point}
+        affine = context.constant("affine", np.column_stack([2 * op.gains, op.offsets]).astype(INT32))
+        structure = define(f"struct {self.source}", "layer", **fields)
+        return structure + self.call(context, f"&layer, {affine}, input0, output")
