@@ -11,6 +11,7 @@ from toolgen.backends.c_text import Loop
 from toolgen.backends.dsp.kernel import LOADS, STORES, WORD, in_batches, new_code, repeated
 from toolgen.backends.kernel import AnOp, EmitContext
 from toolgen.backends.portable import movement as portable
+from toolgen.backends.portable import streaming
 
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")
 LOADS_IN_A_ROW = 8
@@ -71,6 +72,10 @@ class Concat(portable.Concat, Mover):
 
 
 class Pad(portable.Pad, Mover):
+    pass
+
+
+class Slide(streaming.Slide, Mover):
     pass
 
 

@@ -54,6 +54,12 @@ def _scaling(kind: Any, clamp: Clamp, columns: Sequence[Any], *rest: Any) -> Sca
 def _factors(requant: Requant, bounds: Bounds) -> tuple[Clamp, Array, Array]:
     """Bounds that are the same for all the channels go with a uniform requantisation."""
     multipliers, shifts = (_exact(np.resize(each, len(bounds.low))) for each in (requant.multipliers, requant.shifts))
+    if requant.rounding is Rounding.SINGLE:
+        # A left shift moves into a short multiplier, as TFLM's are. That changes nothing while no product wraps.
+        room = _exact([31 - abs(multiplier).bit_length() for multiplier in multipliers])
+        moved = np.clip(shifts, 0, room)
+        if bounds.fit(64, multipliers << moved):
+            multipliers, shifts = multipliers << moved, shifts - moved
     return Clamp(requant.dtype, requant.low, requant.high), multipliers, shifts
 
 
