@@ -82,6 +82,7 @@ FRONT_ENDS = {
         torch.float32,
     ),
     "whisper": (Net(whisper, filters=FILTERS), torch.float32),
+    "pcm": (Net(lambda net, x: net.mel(x / 32768).add(1e-6).log(), mel=T.MelSpectrogram(n_mels=24)), torch.int16),
     "by hand": (Net(by_hand, filters=FILTERS), torch.int16),
 }
 
@@ -91,7 +92,7 @@ def test_a_front_end_is_one_layer_from_samples_to_bands(name):
     module, dtype = FRONT_ENDS[name]
     exported = export(module, draw(lambda: sound(1000, dtype)))
     (transform,) = (node.op for node in exported.graph.nodes if isinstance(node.op, Stft))
-    assert transform.bank and not {"magnitude", "filter_bank", "float_conv"} & set(exported.operators)
+    assert transform.bank and not {"magnitude", "filter_bank", "float_conv", "gather", "cast"} & set(exported.operators)
     assert exported.sqnrs()[0] > 30 and not exported.samples.accuracy["warnings"]
     assert exported.graph.outputs[0].tensor.dtype.kind == "i"
     if name == "decibels":

@@ -115,6 +115,9 @@ def every_transform():
     ]
     outputs.append(net.add(Stft(net.floats(400), 65, Magnitude(squared=True), bank), signal))
     outputs.append(net.add(Magnitude(squared=False), outputs[2]))
+    pcm = net.input(2, 90, dtype=np.int16)
+    paddings = [(signal, 24, True), (pcm, 30, True), (pcm, 11, False), (pcm, 0, False)]
+    outputs += [net.add(Stft(net.floats(48), 47, None, None, *padding), x) for x, *padding in paddings]
     outputs.append(net.add(bank, net.input(3, 201, dtype=F32)))
     for length in (2, 20, 45, 240):
         x = net.input(2, length, 2, dtype=F32)

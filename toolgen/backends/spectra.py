@@ -5,19 +5,19 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from toolgen.backends.c_text import Loop, loop_nest, plus
+from toolgen.backends.c_text import Loop, c_type, indent, loop_nest, plus, type_suffix
 from toolgen.backends.kernel import EmitContext, Kernel
+from toolgen.backends.portable.sources import C
 from toolgen.ir import Array
 from toolgen.ir.float32 import fft
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.spectral import Fft, FilterBank, InverseRealFft, Magnitude, Stft
+from toolgen.ir.tensor import FLOAT32
 
 SPECTRAL_OPS = Stft | Fft | InverseRealFft | Magnitude | FilterBank
-ENDS = Path(__file__).with_name("portable") / "c/untangle_ends.h"
 SLACK = 32  # bytes that a step may read past its input
 Step = Callable[[EmitContext, str, str], str]  # C that reads from its last argument, and writes to the one before
 
@@ -29,6 +29,10 @@ def bank_weights(bank: FilterBank) -> Array:
 
 class SpectralKernel(Kernel[SPECTRAL_OPS]):
     over_read = 0
+
+    @abstractmethod
+    def to_float(self, count: int, context: EmitContext, y: str, x: str) -> str:
+        """From int16."""
 
     @abstractmethod
     def fft_pass(self, step: fft.Pass, window: Array | None, context: EmitContext, y: str, x: str) -> str: ...
@@ -58,7 +62,7 @@ class SpectralKernel(Kernel[SPECTRAL_OPS]):
         return [partial(self.fft_pass, step, None if index else window) for index, step in steps]
 
     def _untangle(self, inverse: bool, context: EmitContext, y: str, x: str) -> str:
-        context.include(ENDS)
+        context.include(C / "untangle_ends.h")
         ends = f"untangle_ends_f32({y}, {x}, {self.length}, {int(inverse)});"
         return f"{self.untangle(self.length, inverse, context, y, x)}\n{ends}" if self.length > 2 else ends
 
@@ -77,29 +81,50 @@ class SpectralKernel(Kernel[SPECTRAL_OPS]):
                 return [partial(self.magnitude, op, self.y.size)]
         return [partial(self.filter_bank, op)]
 
+    @property
+    def _copies_frames(self) -> bool:
+        return isinstance(self.op, Stft) and (self.op.padding > 0 or self.x.dtype != FLOAT32)
+
+    def _buffers(self) -> list[str]:
+        return ["first", "second"][: len(self._steps()) - 1 + self._copies_frames]
+
     def _frames(self) -> list[Loop]:
-        """With the input's and the output's strides."""
+        """With the strides of the signal, of the frame within it, and of the output."""
         x, y = self.x, self.y
         if isinstance(self.op, Stft):
             signals, frames = x.size // x.shape[-1], self.op.frames(x.shape[-1])
-            return [(signals, (x.shape[-1], y.size // signals)), (frames, (self.op.hop, y.size // signals // frames))]
+            each = y.size // signals
+            return [(signals, (x.shape[-1], 0, each)), (frames, (0, self.op.hop, each // frames))]
         rows = 1 if isinstance(self.op, Magnitude) else x.size // x.shape[-1] // (x.shape[-2] if self.length else 1)
-        return [(rows, (x.size // rows, y.size // rows))]
+        return [(rows, (x.size // rows, 0, y.size // rows))]
 
     def footprint(self) -> Footprint:
-        buffers = min(len(self._steps()) - 1, 2)
+        buffers = len(self._buffers())
         return Footprint(scratch=buffers and buffers * 8 * (self.length + 1) + SLACK, over_read=self.over_read)
 
+    def _fetch(self, context: EmitContext, signal: str, start: str) -> str:
+        """Points `frame` at floats. One that needs padding or converting is made in the second buffer."""
+        op, kind = self.op, c_type(self.x.dtype)
+        if not isinstance(op, Stft) or not self._copies_frames:
+            return f"const float *frame = {plus(signal, start)};\n"
+        size, length, suffix = op.window.size, self.x.shape[-1], type_suffix(self.x.dtype)
+        inner = f"{signal} + start"
+        text = f"const int start = {start} - {op.padding};\nconst float *frame = second;\n"
+        within = f"frame = {inner};" if kind == "float" else self.to_float(size, context, "second", inner)
+        if not op.padding:
+            return f"{text}{within}\n"
+        context.include(C / "frame.h", suffix=suffix, type=kind)
+        across = f"frame_{suffix}(second, {signal}, {length}, start, {size}, {int(op.reflects)});"
+        text += f"if (start >= 0 && start <= {length - size}) {{\n{indent(within)}\n}}"
+        return f"{text} else {{\n{indent(across)}\n}}\n"
+
     def emit(self, context: EmitContext) -> str:
-        steps = self._steps()
-        names = ["first", "second"][: len(steps) - 1]
-        buffers = [
-            f"float *{name} = {plus('(float *)scratch', index * 2 * (self.length + 1))};\n"
-            for index, name in enumerate(names)
-        ]
+        steps, names, floats = self._steps(), self._buffers(), 2 * (self.length + 1)
+        buffers = (f"float *{name} = {plus('(float *)scratch', index * floats)};\n" for index, name in enumerate(names))
 
-        def frame(at: str, to: str) -> str:
-            places = [plus("input0", at), *(names[index % 2] for index in range(len(steps) - 1)), plus("output", to)]
-            return "\n".join(step(context, y, x) for step, x, y in zip(steps, places, places[1:], strict=False))
+        def frame(signal: str, start: str, to: str) -> str:
+            places = ["frame", *(names[index % 2] for index in range(len(steps) - 1)), plus("output", to)]
+            calls = (step(context, y, x) for step, x, y in zip(steps, places, places[1:], strict=False))
+            return self._fetch(context, plus("input0", signal), start) + "\n".join(calls)
 
-        return "".join(buffers) + loop_nest(self._frames(), 2, frame)
+        return "".join(buffers) + loop_nest(self._frames(), 3, frame)

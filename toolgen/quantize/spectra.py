@@ -29,7 +29,7 @@ from toolgen.quantize.layers.matrix import Linear
 from toolgen.quantize.layers.movement import Permute, Reshape, Slice
 from toolgen.quantize.layers.pointwise import Activation, Affine, Cast, Function
 from toolgen.quantize.layers.reduction import Reduce, Sum
-from toolgen.quantize.layers.spectral import FilterBank, Magnitude, Pcm, Spectral, Stft, Transform
+from toolgen.quantize.layers.spectral import FilterBank, Magnitude, Pcm, Spectral, Stft, Transform, padded
 from toolgen.quantize.precision import output_name
 from toolgen.support.errors import ToolgenError
 
@@ -52,7 +52,7 @@ def prepare_spectra(program: FloatGraph, strict: bool) -> set[str]:
         )
     if not any(isinstance(node.target, Transform) for node in transforms):
         return set()
-    for rule in (_as_power, _magnitude_first, _as_filter_bank, _into_transform, _as_pcm):
+    for rule in (_absorb_input, _as_power, _magnitude_first, _as_filter_bank, _into_transform, _as_pcm):
         while _rewrite(graph, rule):
             pass
     front_end = _front_end(program)
@@ -196,20 +196,66 @@ def _as_filter_bank(node: fx.Node) -> fx.Node | None:
     return call_like(node, Reshape(tuple(example(node).shape)), y)
 
 
-def _into_transform(node: fx.Node) -> fx.Node | None:
+def _absorb_input(node: fx.Node) -> fx.Node | None:
+    """A transform takes over a gain or a window, the conversion from int16, and padding."""
     layer, x = node.target, operands(node)[0]
-    if not only_user(x):
+    if not isinstance(layer, Stft):
         return None
-    if isinstance(layer, Stft) and (gain := _gain_along_samples(x)) is not None:
-        is_one_frame = gain.numel() == len(layer.window) == example(x).shape[-1]
+    if (gain := _gain_along_samples(x)) is not None:
+        is_one_frame = gain.numel() == len(layer.window) == example(x).shape[-1] and not layer.padding
         if gain.numel() == 1 or is_one_frame:
             return call_like(node, replace(layer, window=layer.window * gain), operands(x)[0])
-    if isinstance(stft := x.target, Stft):
+    if isinstance(x.target, Cast) and example(operands(x)[0]).dtype == torch.int16:
+        return call_like(node, layer, *operands(x))
+    return _without_padding(node, layer)
+
+
+def _into_transform(node: fx.Node) -> fx.Node | None:
+    layer, x = node.target, operands(node)[0]
+    if isinstance(stft := x.target, Stft) and only_user(x):
         if isinstance(layer, Magnitude) and not stft.magnitude:
             return call_like(x, replace(stft, magnitude=layer), *operands(x))
         if isinstance(layer, FilterBank) and stft.magnitude and not stft.bank:
             return call_like(x, replace(stft, bank=layer), *operands(x))
     return None
+
+
+def _without_padding(node: fx.Node, stft: Stft) -> fx.Node | None:
+    """The transform of an earlier tensor, if the layers between only pad that at both ends, or regroup its rows."""
+    x = operands(node)[0]
+    signal: fx.Node | None = x
+    while signal and (signal := _moved_from(signal)):
+        size = example(signal).shape
+        amount = (example(x).shape[-1] - size[-1]) // 2 if size else -1
+        if not 0 <= amount < min(len(stft.window), size[-1:].numel()) or (amount and stft.padding):
+            continue
+        numbers = torch.arange(1.0, size.numel() + 1, dtype=torch.float64).reshape(size)
+        moved = _replayed(x, signal, numbers)
+        for reflects in (False, True):
+            expected = padded(numbers, amount, reflects)
+            if (
+                moved is not None
+                and torch.equal(expected.flatten(), moved.flatten())
+                and expected.shape[-1] == moved.shape[-1]
+            ):
+                y = call_like(node, replace(stft, padding=amount, reflects=reflects) if amount else stft, signal)
+                shape = tuple(example(node).shape)
+                return y if example(y).shape == shape else call_like(node, Reshape(shape), y)
+    return None
+
+
+def _moved_from(node: fx.Node) -> fx.Node | None:
+    """The largest operand of a layer that only moves elements."""
+    parts = [part for part in operands(node) if not is_constant(part)] if layer_of(node).moves else []
+    return max(parts, key=lambda part: example(part).numel(), default=None)
+
+
+def _replayed(node: fx.Node, source: fx.Node, value: Tensor) -> Tensor | None:
+    """The node's value where the source has this one. None unless it only moves the source's elements."""
+    if node is source or is_constant(node):
+        return value if node is source else example(node)
+    parts = [_replayed(part, source, value) for part in operands(node)] if layer_of(node).moves else [None]
+    return None if any(part is None for part in parts) else layer_of(node)(*parts)
 
 
 def _as_pcm(node: fx.Node) -> fx.Node | None:

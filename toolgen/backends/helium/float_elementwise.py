@@ -30,7 +30,7 @@ def _source(lanes: Lanes, pointer: Pointer, dtype: np.dtype[Any], stride: int) -
 
 
 @cache
-def _routine(formula: Term, dtypes: tuple[np.dtype[Any], ...], outer: Loop, inner: Loop) -> str:
+def formula_routine(formula: Term, dtypes: tuple[np.dtype[Any], ...], outer: Loop, inner: Loop) -> str:
     """Two loops. The types and the strides are the inputs', and then the output's."""
     pointers, size = (*INPUTS[: len(dtypes) - 1], OUTPUT), dtypes[-1].itemsize
     read = {step.number for step in steps_of(formula) if step.primitive == "input"}
@@ -57,7 +57,7 @@ def _fits(formula: Term) -> bool:
     if any(step.primitive == "modulo" for step in steps_of(formula)):
         return False
     try:
-        _routine(formula, (np.dtype(np.float32),) * 4, (2, (4,) * 4), (4, (1,) * 4))
+        formula_routine(formula, (np.dtype(np.float32),) * 4, (2, (4,) * 4), (4, (1,) * 4))
     except OutOfRegisters:
         return False
     return True
@@ -86,7 +86,9 @@ class FloatFormula(Kernel[ops.Op]):
         dtypes = tuple(x.dtype for x in (*self.node.inputs, self.y))
         inputs = (f"const {c_type(dtype)} *{name}" for dtype, name in zip(dtypes[:-1], "abc", strict=False))
         parameters = ", ".join([f"{c_type(self.y.dtype)} *output", *inputs])
-        function = context.routine(self.op.name, parameters, _routine(formula_of(self.node), dtypes, outer, inner))
+        function = context.routine(
+            self.op.name, parameters, formula_routine(formula_of(self.node), dtypes, outer, inner)
+        )
 
         def call(*offsets: str) -> str:
             return f"{function}({', '.join([plus('output', offsets[-1]), *map(plus, starts, offsets)])});"

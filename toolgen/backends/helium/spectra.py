@@ -8,14 +8,15 @@ import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.asm.floating import respell
+from toolgen.backends.helium.float_elementwise import formula_routine
 from toolgen.backends.helium.float_lanes import LANES, Lanes, Source, fitted
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.spectra import SLACK, SPECTRAL_OPS, SpectralKernel, bank_weights
 from toolgen.ir import Array, Node
 from toolgen.ir.float32 import fft
-from toolgen.ir.float32.formula import as_term
+from toolgen.ir.float32.formula import as_term, variable
 from toolgen.ir.ops.spectral import FilterBank, Magnitude
-from toolgen.ir.tensor import FLOAT32, INT32
+from toolgen.ir.tensor import FLOAT32, INT16, INT32
 
 Y, X, TABLE = Pointer("r0"), Pointer("r1"), Pointer("r2")
 PARAMETERS = "float *y, const float *x, const void *table"
@@ -137,6 +138,10 @@ class Spectra(SpectralKernel):
     def _call(self, context: EmitContext, stem: str, routine: str, y: str, x: str, table: Array) -> str:
         function = context.routine(stem, PARAMETERS, routine)
         return f"{function}({y}, {x}, {context.constant(stem, table) if table.size else 'NULL'});"
+
+    def to_float(self, count: int, context: EmitContext, y: str, x: str) -> str:
+        routine = formula_routine(variable(0, INT16).to_float, (INT16, FLOAT32), (1, (0, 0)), (count, (1, 1)))
+        return f"{context.routine('to_float', 'float *y, const int16_t *x', routine)}({y}, {x});"
 
     def fft_pass(self, step: fft.Pass, window: Array | None, context: EmitContext, y: str, x: str) -> str:
         writer = _PassWriter(step, window)

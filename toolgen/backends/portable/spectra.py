@@ -85,6 +85,9 @@ class Spectra(SpectralKernel):
     def name(self) -> str:  # type: ignore[override]
         return f"portable_{self.op.name}_f32"
 
+    def to_float(self, count: int, context: EmitContext, y: str, x: str) -> str:
+        return f"FOUR_A_TURN for (int n = 0; n < {count}; n++) {{\n    {y}[n] = (float)({x})[n];\n}}"
+
     def fft_pass(self, step: fft.Pass, window: Array | None, context: EmitContext, y: str, x: str) -> str:
         body = Body()
 

@@ -12,7 +12,7 @@ from toolgen.ir.float32.arithmetic import flush, fused, multiply
 from toolgen.ir.float32.formula import Term, evaluate, fma, variable
 from toolgen.ir.float32.functions import sqrt
 from toolgen.ir.ops.base import Op
-from toolgen.ir.tensor import FLOAT32, INT32, Array, Tensor, TensorType, require
+from toolgen.ir.tensor import FLOAT32, INT16, INT32, MAX_ELEMENTS, Array, Tensor, TensorType, require
 
 LONGEST_TRANSFORM = 1 << 16  # complex points
 GROUP = 4  # bands
@@ -148,14 +148,17 @@ class Stft(Op):
     """The spectrum of each frame of real [..., samples], as [..., frames, bins, 2]. A frame is as long as the window.
 
     It can take each frame on through `magnitude` and `bank`, so that no whole spectrogram has to be in memory.
+    For the same reason it pads the signal itself, and takes int16 samples as they are.
     """
 
-    takes = (FLOAT32,)
+    takes = (FLOAT32, INT16)
 
     window: Array
     hop: int
     magnitude: Magnitude | None = None
     bank: FilterBank | None = None
+    padding: int = 0  # samples at each end
+    reflects: bool = False  # or else the padding is zeros
 
     @cached_property
     def half_window(self) -> Array:
@@ -164,13 +167,16 @@ class Stft(Op):
             return multiply(flush(self.window), np.float32(0.5))
 
     def frames(self, samples: int) -> int:
-        return (samples - self.window.size) // self.hop + 1
+        return (samples + 2 * self.padding - self.window.size) // self.hop + 1
 
     def result(self, x: Tensor) -> TensorType:
         size = self.window.size
         require(self.window.dtype == FLOAT32 and self.window.ndim == 1, "the window is not a float32 vector")
         require(size % 2 == 0 and is_quick(size // 2), f"there is no transform of length {size}")
-        require(x.shape and x.shape[-1] >= size and 0 < self.hop <= x.shape[-1], f"no frame fits {x}")
+        require(
+            x.shape and 0 <= self.padding < (x.shape[-1] if self.reflects else size), f"the padding does not fit {x}"
+        )
+        require(0 < self.hop <= MAX_ELEMENTS and self.frames(x.shape[-1]) > 0, f"no frame fits {x}")
         require(self.magnitude or not self.bank, "a filter bank needs magnitudes")
         result = TensorType((*x.shape[:-1], self.frames(x.shape[-1]), size // 2 + 1, 2), FLOAT32)
         for step in filter(None, (self.magnitude, self.bank)):
@@ -180,7 +186,10 @@ class Stft(Op):
     @np.errstate(all="ignore")
     def compute(self, x: Array) -> Array:
         length = self.window.size // 2
-        frames = np.lib.stride_tricks.sliding_window_view(flush(x), 2 * length, -1)[..., :: self.hop, :]
+        x = flush(x.astype(FLOAT32))
+        if self.padding:
+            x = np.pad(x, [*[(0, 0)] * (x.ndim - 1), (self.padding,) * 2], "reflect" if self.reflects else "constant")
+        frames = np.lib.stride_tricks.sliding_window_view(x, 2 * length, -1)[..., :: self.hop, :]
         tangled = fft.transform(multiply(frames, self.half_window).reshape(-1, length, 2), inverse=False)
         y = fft.untangled(tangled, length, inverse=False).reshape(*frames.shape[:-1], length + 1, 2)
         for step in filter(None, (self.magnitude, self.bank)):

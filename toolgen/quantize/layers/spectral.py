@@ -114,8 +114,11 @@ class Stft(Transform):
     hop: int
     magnitude: Magnitude | None = None
     bank: FilterBank | None = None
+    padding: int = 0
+    reflects: bool = False
 
     def forward(self, x: Tensor) -> Tensor:
+        x = padded(x.float(), self.padding, self.reflects)
         y = torch.view_as_real(torch.fft.rfft(x.unfold(-1, len(self.window), self.hop) * self.window))
         for step in filter(None, (self.magnitude, self.bank)):
             y = step(y)
@@ -123,4 +126,12 @@ class Stft(Transform):
 
     def operator(self) -> ops.Op:
         magnitude = self.magnitude.operator() if self.magnitude else None
-        return spectral.Stft(self.window.numpy(), self.hop, magnitude, self.bank.operator() if self.bank else None)
+        bank = self.bank.operator() if self.bank else None
+        return spectral.Stft(self.window.numpy(), self.hop, magnitude, bank, self.padding, self.reflects)
+
+
+def padded(x: Tensor, amount: int, reflects: bool) -> Tensor:
+    """At both ends of the last axis."""
+    if not (amount and reflects):
+        return F.pad(x, (amount, amount))
+    return torch.cat([x[..., 1 : amount + 1].flip(-1), x, x[..., -amount - 1 : -1].flip(-1)], -1)
