@@ -19,6 +19,7 @@ from toolgen.codegen.compilation import Compilation
 from toolgen.codegen.options import Options
 from toolgen.image.toolchain import Toolchain
 from toolgen.ir import ops
+from toolgen.ir.ops.sums import ColumnSum, FixedBilinear
 from toolgen.ir.ops.wide import WideNorm, WideSoftmax
 from toolgen.ir.tensor import INT8, INT16
 
@@ -122,6 +123,39 @@ def test_softmax_and_normalisation(seed):
     assert fall_backs(graph) == set()
     samples = samples_for(graph)
     check_each_layer(graph, seed, [*samples, *([x >> bits for x in samples[0]] for bits in (5, 7))])
+
+
+def test_resizing_and_means():
+    net, outputs = WideNet(1), []
+    for channels, dtype in product((3, 19), (INT8, INT16)):
+        x = net.input(net.pick(1, 2), 3, 4, channels, dtype=dtype)
+        outputs.append(net.add(ops.Bilinear((6, 7), net.flag()), x))
+        if dtype == INT8:
+            outputs.append(net.add(FixedBilinear((6, 8), False, net.flag()), x))
+        mean = ColumnSum(net.zero_point(dtype), ir.Requant(1 << 30, -2, 0, dtype=dtype))
+        outputs.append(net.add(mean, net.input(2, 11, channels, dtype=dtype)))
+    graph = net.finish(*outputs)
+    assert all(kernel.startswith("dsp") for _, kernel in kernels_of(graph, **ON_M4))
+    check_each_layer(graph)
+
+
+def test_strides_beyond_the_reach_of_an_offset():
+    net = TrainedNet(2, stock=True)
+    deep, broad = net.input(1, 3, 9, 1500), net.input(1, 3, 800, 5)
+    window = ir.Window((2, 9), (1, 2), (1, 2), (0, 2))
+    outputs = [
+        net.conv(deep, 5, (3, 3), before=(1, 1)),
+        net.conv(deep, 1500, (3, 3), before=(1, 1), groups=1500),
+        net.conv(net.conv(deep, 3), 4200),
+        net.conv(broad, 10, (3, 3), before=(1, 1), groups=5),
+        net.conv(broad, 5, (1, 70), (1, 3), groups=5),
+        net.conv(broad, 3, (2, 3), (1, 5), dilation=(2, 250)),
+        *(net.add(kind(window), deep) for kind in (ops.MaxPool, ops.AvgPool)),
+        net.add(ops.AvgPool(ir.Window((3, 400), (1, 100))), broad),
+        net.add(ops.Transpose((0, 3, 2, 1)), deep),
+        net.add(ops.Reduce("amax", 1), deep),
+    ]
+    check_each_layer(net.finish(*outputs))
 
 
 def test_every_way_to_requantise_on_every_sum():

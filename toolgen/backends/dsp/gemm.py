@@ -46,7 +46,7 @@ class Gemm:
 
     @property
     def has_bias(self) -> bool:
-        return not self.requantiser.is_wide and not self.filter_stride
+        return not self.requantiser.adds_bias and not self.filter_stride
 
     @property
     def step_bytes(self) -> int:

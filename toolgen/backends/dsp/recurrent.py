@@ -17,7 +17,7 @@ from toolgen.ir import Tensor, ops
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.recurrent import SIGMOID
-from toolgen.ir.tensor import INT8, INT32, limits_of
+from toolgen.ir.tensor import INT8, limits_of
 
 
 class Recurrent(portable.Recurrent):
@@ -34,7 +34,7 @@ class Recurrent(portable.Recurrent):
         words = Form.BYTES.words(np.pad(side.weights, ((0, 0), (0, -depth % 4))).reshape(rows, -1, 4), reads_int8)
         shape = gemm.Gemm(Form.BYTES, words.shape[1], rows, 0, WORD * rows, scaling.requantiser, reads_int8=reads_int8)
         choice = gemm.choose(shape, 1, self.y.size // self.y.shape[2])
-        packed = gemm.pack(np.zeros(rows, INT32), words, scaling.parameters, choice.channels)
+        packed = gemm.pack(None, words, scaling.parameters, choice.channels)
         return choice.tiled.calls(context, "gates", 1, source, gates, context.constant("filters", packed), (0, 0))
 
     def emit(self, context: EmitContext) -> str:

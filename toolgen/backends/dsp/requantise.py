@@ -117,4 +117,6 @@ def gate_scaling(side: ops.Projection, bounds: Bounds) -> Scaling:
     shifts = _exact(side.shifts)
     largest = (np.maximum(-bounds.low, bounds.high) << shifts) * np.abs(_exact(side.multipliers)) >> 31
     clamps = not bounds.fit(32, 1 << shifts) or np.any(largest + np.abs(_exact(side.bias)) >= GATE_LIMIT)
-    return _scaling(Gate, Clamp(INT32, -GATE_LIMIT, GATE_LIMIT), (shifts, side.multipliers, side.bias), bool(clamps))
+    is_doubled = not clamps and not shifts.any() and np.abs(side.multipliers).max() < 1 << 30
+    columns = shifts, _exact(side.multipliers) << int(is_doubled), side.bias
+    return _scaling(Gate, Clamp(INT32, -GATE_LIMIT, GATE_LIMIT), columns, bool(clamps), bool(is_doubled))

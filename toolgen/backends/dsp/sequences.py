@@ -66,7 +66,8 @@ class Requantiser(ABC):
     clamp: Clamp
     constants: tuple[int | None, ...]  # each parameter, or None where the channels have their own
 
-    is_wide = False  # its sums have 64 bits, and lack the bias
+    is_wide = False  # its sums have 64 bits
+    adds_bias = False  # so the sums start from 0
     keeps_constants = False  # it needs so few registers that its constants can stay from one channel to the next
 
     @property
@@ -153,7 +154,7 @@ class Wide(Requantiser):
     # None if the addend holds it and the half that rounds. A product that may wrap is rounded after the shift.
     zero_point: int | None
 
-    is_wide = True
+    is_wide = adds_bias = True
 
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
         multiplier = fetch(0)
@@ -178,9 +179,15 @@ class Gate(Requantiser):
     """A recurrent layer's. Its parameters are a left shift, a multiplier, and a bias that is added afterwards."""
 
     clamps: bool
+    is_doubled: bool  # the multiplier is, and there is no shift, so one instruction does it all
+
+    adds_bias = True
 
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
         values = [each.low for each in sums]
+        if self.is_doubled:
+            _apply(code, values, f"{fetch(1)}, {fetch(2)}", "smmlar {x}, {x}, {operand}")
+            return values
         self._multiply(code, values, fetch)
         _apply(code, values, fetch(2), "qadd {x}, {x}, {operand}")
         for bound, beyond in ((self.clamp.low, "lt"), (self.clamp.high, "gt")) if self.clamps else ():
