@@ -57,6 +57,11 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
         super().__init__(node, target)
         self.layer = ConvLayer.of(node)
         self.input_size, self.output_size = self.x.dtype.itemsize, self.y.dtype.itemsize
+        layer, op = self.layer, self.layer.op
+        self.lines = lines.LineBuffer(  # for a window one row high, its layout is the input's own
+            op.window, layer.input[2], layer.groups, op.weights.shape[3], self.input_size,
+            (layer.output[1], layer.output[2]), op.input_zero_point,
+        )  # fmt: skip
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
@@ -66,9 +71,10 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
     def name(self) -> str:  # type: ignore[override]
         return f"helium_{self.kind}_{type_suffix(self.x.dtype, self.y.dtype)}"
 
-    def product_cycles(self, pixels: int, chunks: int) -> float:
+    def product_cycles(self, pixels: int) -> float:
         """Of the calls for a run of pixels, as fitted to rendered routines. The calls themselves are left out."""
         channels, shares_inputs = self.layer.output[3], self.layer.groups == 1
+        chunks = len(self.lines.spread(self.layer.op.weights[:1])[0])
         per_chunk = {(True, True): 2.05, (True, False): 2.5, (False, True): 2.8, (False, False): 4}
         return pixels * channels * (per_chunk[shares_inputs, pixels > 1] * chunks + 1.7)
 
@@ -112,39 +118,42 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
         return calls(0, count, per_call) + remainder
 
 
-class Pointwise(Convolution):
-    """A 1x1 convolution or a linear layer reads its input where it lies."""
+class InPlace(Convolution):
+    """Reads its input where it lies, since each window is within one row and clear of any padding."""
 
-    kind = "pointwise"
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
+        self.kind = "pointwise" if self.layer.is_pointwise else "conv"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        return ConvLayer.of(node).is_pointwise and super().accepts(node, target)
+        layer = ConvLayer.of(node)
+        is_contiguous = layer.op.window.kernel[0] == 1 and not layer.op.window.padded and layer.groups == 1
+        return is_contiguous and super().accepts(node, target)
 
     def cycles(self) -> float:
-        chunks = -(-self.layer.input[3] * self.input_size // VECTOR_BYTES)
-        return self.product_cycles(self.y.size // self.layer.output[3], chunks)
+        return self.product_cycles(self.y.size // self.layer.output[3])
 
     def footprint(self) -> Footprint:
         layer, channels = self.layer, self.layer.output[3]
         reads = window_reads(layer.op.window, layer.input, layer.output)
         rows = RowAccess(reads) if isinstance(self.op, ops.Conv) else None
-        first_tile, last_tile = channels * self.output_size, layer.input[3] * self.input_size
-        overlap = max(LARGEST_TILE * first_tile, self.y.nbytes - self.x.nbytes + LARGEST_TILE * last_tile)
+        # A tile's pixels are all read until its last channel is written.
+        output_tile, input_tile = (LARGEST_TILE * x.shape[-1] * x.dtype.itemsize for x in (self.y, self.x))
+        overlap = max(output_tile, self.y.nbytes - self.x.nbytes + input_tile)
         overlaps = {0: overlap} if self.panel(self.y.size // channels) >= channels else {}
-        return Footprint(over_read=VECTOR_BYTES, rows=rows, whole=layer.op.window.stride == (1, 1), overlaps=overlaps)
+        whole = layer.is_pointwise and layer.op.window.stride == (1, 1)
+        return Footprint(over_read=VECTOR_BYTES, rows=rows, whole=whole, overlaps=overlaps)
 
     def emit(self, context: EmitContext) -> str:
         layer, depth, (down, across) = self.layer, self.layer.input[3], self.layer.op.window.stride
-        chunk_weights, pixel_bytes = VECTOR_BYTES // self.input_size, depth * self.input_size
-        filters = np.pad(layer.op.weights[:, 0, 0], ((0, 0), (0, -depth % chunk_weights)))
-        windows = Windows("input0", tuple(range(0, pixel_bytes, VECTOR_BYTES)), self.x.size // depth, pixel_bytes)
-        if context.by_rows:
-            height = layer.output[1]
-            row = "row" if down == 1 else f"(row / {height} * {layer.input[1]} + row % {height} * {down})"
-            first = row_pointer(self.node, context, 0, row)
-            windows = Windows(first, windows.chunks, layer.output[2], across * pixel_bytes)
-        return self.products(context, windows, filters.reshape(len(filters), -1, chunk_weights))
+        (chunks, filters), pixel_bytes = self.lines.spread(layer.op.weights), depth * self.input_size
+        if not context.by_rows:
+            return self.products(context, Windows("input0", chunks, self.x.size // depth, pixel_bytes), filters)
+        height = layer.output[1]
+        row = "row" if down == 1 else f"(row / {height} * {layer.input[1]} + row % {height} * {down})"
+        first = row_pointer(self.node, context, 0, row)
+        return self.products(context, Windows(first, chunks, layer.output[2], across * pixel_bytes), filters)
 
 
 class Windowed(Convolution):
@@ -152,22 +161,16 @@ class Windowed(Convolution):
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
-        layer, op = self.layer, self.layer.op
-        self.kind = "depthwise" if layer.groups == layer.input[3] > 1 else "conv"
-        size = layer.output[1], layer.output[2]
-        self.lines = lines.LineBuffer(
-            op.window, layer.input[2], layer.groups, op.weights.shape[3], self.input_size, size, op.input_zero_point
-        )
+        self.kind = "depthwise" if self.layer.groups == self.layer.input[3] > 1 else "conv"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
-        return not ConvLayer.of(node).is_pointwise and super().accepts(node, target)
+        return not InPlace.accepts(node, target) and super().accepts(node, target)
 
     def cycles(self) -> float:
         (batch, height, width, _), window = self.y.shape, self.layer.op.window
-        chunks = len(self.lines.spread(self.layer.op.weights[:1])[0])
         fills = (height - 1) * min(window.stride[0], window.span[0]) + window.span[0]
-        return batch * (fills * self.lines.fill_cycles + height * self.product_cycles(width, chunks))
+        return batch * (fills * self.lines.fill_cycles + height * self.product_cycles(width))
 
     def footprint(self) -> Footprint:
         """A row reads only the input rows that are new to it."""

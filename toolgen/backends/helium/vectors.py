@@ -12,7 +12,7 @@ from toolgen.ir.tensor import limits_of
 
 VECTOR_BYTES = 16
 UNITS = {1: "b", 2: "h", 4: "w"}  # as loads and stores name an element of so many bytes
-LONGEST_UNROLLED_PRODUCT = 6  # vectors
+LONGEST_UNROLLED_PRODUCT = 8  # vectors
 
 
 def to_lanes(code: Code, sums: Mapping[int, str], into: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from toolgen.asm import Code, Pointer, Routine
+from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
 from toolgen.backends.c_text import type_suffix
 from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.requant import Factors, OutputRange, narrow_to, scale_long_sums
@@ -28,7 +28,7 @@ from toolgen.ir.tensor import INT16
 
 PARAMETERS = "const void *left, void *result, const void *right"
 LEFT, RESULT, RIGHT = Pointer("r0"), Pointer("r1"), Pointer("r2")
-WORDS = (("r4", "r5"), ("r6", "r7"))  # the low and high ones of two 64-bit sums
+WORDS = (("r4", "r5"), ("r6", "r7"), ("r8", "r9"), ("r10", "r11"))  # the low and high ones of 64-bit sums
 LANES = 8
 MOST_RESIDENT_CHUNKS = 2
 
@@ -65,10 +65,15 @@ class WideMatMul(HeliumKernel[ops.MatMul], portable.MatMul):
         return Footprint(over_read=VECTOR_BYTES)
 
     def emit(self, context: EmitContext) -> str:
-        function = context.routine("matmul", PARAMETERS, Routine(self.product()).text)
+        try:
+            routine = Routine(self.product(together=4))
+        except OutOfRegisters:  # zero points need registers too
+            routine = Routine(self.product(together=2))
+        function = context.routine("matmul", PARAMETERS, routine.text)
         return self.for_each_matrix(context, f"{function}(left, result, right);")
 
-    def product(self) -> Code:
+    def product(self, together: int) -> Code:
+        """`together` is how many columns with 64-bit sums share a pass over the row."""
         op, code, (left, right, result) = self.op, Code(), self.placement
         (left_size, right_size), result_size = (x.dtype.itemsize for x in self.node.inputs), self.y.dtype.itemsize
         chunks, mask = -(-left.length // LANES), ""
@@ -76,6 +81,8 @@ class WideMatMul(HeliumKernel[ops.MatMul], portable.MatMul):
             mask = code.new("vmov.i8", "#0")
             code.first_lanes(left.length % LANES, 16)
             code(f"vdup.16 {mask}, {code.temporary(-1)}", predicated=True)
+
+        long_factors = self.long_factors(code) if _has_long_sums(self.node) else []
 
         def load(row: Pointer, size: int, zero_point: int, chunk: int) -> str:
             x = code.load(load_as(size, 16), row + chunk * LANES * size)
@@ -93,9 +100,10 @@ class WideMatMul(HeliumKernel[ops.MatMul], portable.MatMul):
             starts = (RIGHT + index * right.stride * right_size for index in range(first, min(first + 4, right.count)))
             columns = [partial(load, start, right_size, op.right_zero_point) for start in starts]
             advance, target = {LEFT: LANES * left_size, RIGHT: LANES * right_size}, RESULT + first * result_size
-            if _has_long_sums(self.node):
-                scaled, output = self.long_products(code, row, columns, chunks, advance), OutputRange.of(op.requant)
-                store = narrow_to(code, scaled, None, output, output.zero_point)
+            if long_factors:
+                scaled, high = _long_products(code, row, columns, chunks, advance, together)
+                scale_long_sums(code, scaled, high, *long_factors)
+                store = narrow_to(code, scaled, None, OutputRange.of(op.requant), op.requant.zero_point)
                 code.store(store, scaled, target, predicated=is_partial)
             else:
                 sums = dot_products(code, row, columns, chunks, advance, 16)
@@ -108,19 +116,22 @@ class WideMatMul(HeliumKernel[ops.MatMul], portable.MatMul):
             code.sweep(right.count, 4, {RIGHT: right.stride * right_size, RESULT: result_size}, four_columns, unroll=1)
         return code
 
-    def long_products(
-        self, code: Code, row: Row, columns: Sequence[Row], chunks: int, advance: dict[Pointer, int]
-    ) -> str:
-        """Two columns at a time, with 64-bit sums. Returns them scaled."""
-        low, high = code.vector(), code.vector()
-        for first in range(min(len(columns), 2)):
-            lanes = dict(zip(range(first, len(columns), 2), WORDS, strict=False))
-            totals = [(", ".join(words), columns[lane]) for lane, words in lanes.items()]
-            accumulate(code, "s16", row, totals, chunks, advance)
-            for word, vector in enumerate((low, high)):
-                to_lanes(code, {lane: words[word] for lane, words in lanes.items()}, vector)
+    def long_factors(self, code: Code) -> list[str]:
         factors = Factors.of_long_sums(self.op.requant, wide(_largest_sum(self.node)))
         assert factors
-        operands = (code.new("vdup.32", code.temporary(int(each[0]))) for each in (factors.multipliers, -factors.right))
-        scale_long_sums(code, low, high, *operands)
-        return low
+        return [code.new("vdup.32", code.temporary(int(each[0]))) for each in (factors.multipliers, -factors.right)]
+
+
+def _long_products(
+    code: Code, row: Row, columns: Sequence[Row], chunks: int, advance: dict[Pointer, int], together: int
+) -> tuple[str, str]:
+    """The products of a row with up to four columns, as vectors of their low and their high words."""
+    low, high, passes = code.vector(), code.vector(), 4 // together
+    for first in range(min(len(columns), passes)):
+        lanes = dict(zip(range(first, len(columns), passes), WORDS, strict=False))
+        accumulate(
+            code, "s16", row, [(", ".join(words), columns[lane]) for lane, words in lanes.items()], chunks, advance
+        )
+        for word, vector in enumerate((low, high)):
+            to_lanes(code, {lane: words[word] for lane, words in lanes.items()}, vector)
+    return low, high
