@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from tests.frontend.layer_cases import fn
 from tests.support.torch_models import draw, export
-from toolgen.importers.torch.nms import nms
+from toolgen.frontend import nms
 from toolgen.support.errors import ToolgenError
 
 
@@ -83,7 +83,8 @@ def ours(b, s):
 
 def test_every_way_to_pad_a_selection_gives_pytorchs_results():
     functions = (padded, assigned, filtered, filled, by_positions, marked, ours)
-    exported = export(fn(lambda b, s: [function(b, s) for function in functions]), draw(boxes, scores, count=16))
+    model = fn(lambda b, s: [function(b, s) for function in functions])
+    exported = export(model, draw(boxes, scores, count=16))
     expected = exported.samples.calibration.float_outputs
     for want, got in zip(expected, exported.decoded(exported.on_target()), strict=True):
         np.testing.assert_allclose(got, want, atol=0.9)

@@ -132,3 +132,13 @@ def test_counters_run_on_beyond_what_calibration_saw():
     for want, got in zip(expected, exact, strict=True):
         np.testing.assert_array_equal(got, want)
     assert np.abs(waves - expected_waves).max() < 0.05
+
+
+def test_a_total_that_is_returned_warns_unless_it_stays_in_float():
+    def model():
+        return Net(lambda m, x: m.total.add_(x), total=torch.zeros(4))
+
+    assert "output0 is a running total" in export(model(), draw(4)).samples.accuracy["warnings"][0]
+    kept = export(model(), draw(4), keep_float=("output0",))
+    assert not kept.samples.accuracy["warnings"]
+    assert kept.decoded(kept.stored_outputs(Calls([np.ones((500, 4), np.float32)])))[0][-1, 0] > 490

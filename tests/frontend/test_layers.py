@@ -92,6 +92,12 @@ def test_batch_norm_and_relu_cost_nothing_and_pictures_are_channels_last():
     assert [port.axis_order for port in (*exported.graph.inputs, *exported.graph.outputs)] == [(0, 2, 3, 1)] * 2
 
 
+def test_reflecting_a_long_signal_needs_tables_only_for_its_edges():
+    exported = export(fn(lambda x: (F.pad(x, (20, 30), "reflect"), x[:, -1])), draw((1, 4000), count=3))
+    assert [node.inputs[1].size for node in exported.graph.nodes if node.op.name == "gather"] == [20, 30]
+    assert exported.sqnrs()[0] > 30
+
+
 def test_a_class_is_an_integer_output():
     torch.manual_seed(0)
     exported = export(Net(lambda m, x: m.fc(x).argmax(1), fc=nn.Linear(9, 5)), draw((8, 9)))

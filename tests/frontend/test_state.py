@@ -124,18 +124,18 @@ def test_what_a_state_holds_is_not_rounded_again():
 
 def shifted(m, x):
     y = x + m.older
-    m.older, m.old = m.old.tanh(), x.tanh()
+    m.older, m.old = m.old, x
     return y
 
 
 def returns_the_old_value(m, x):
-    y, m.old = m.old, x.tanh()
+    y, m.old = m.old, x
     return y
 
 
 def through_data(m, x):
     y = x - m.old + m.older
-    m.older.data.copy_(m.old.tanh())
+    m.older.data.copy_(m.old)
     m.old.data = x * 2
     return y
 

@@ -163,7 +163,7 @@ class _ScriptAttributes:
 
 def digest(value: Any) -> Hashable:
     if isinstance(value, Tensor) and value.layout == torch.strided and not (value.is_quantized or value.is_meta):
-        flat = value.detach().resolve_conj().contiguous().reshape(-1)
+        flat = value.detach().resolve_conj().reshape(-1).clone(memory_format=torch.contiguous_format)
         return value.shape, value.dtype, zlib.crc32(flat.view(torch.uint8).numpy().data) if flat.numel() else 0
     if isinstance(value, np.ndarray):
         return value.shape, zlib.crc32(value.tobytes())

@@ -36,6 +36,10 @@ NEEDS_NUMBER = (
     "the model needs a Python int for a value that depends on its data, which a fixed program cannot follow. "
     "Index with the tensor itself, or with tensor.item() in place of int(tensor), and give each loop a fixed length."
 )
+COUNTER_CLIPS = (
+    "{0} is a running total, and clips once it leaves the range that calibration saw. "
+    "Return it as an integer, or give keep_float={0}."
+)
 
 
 def export(source: Source) -> ExportedProgram:
@@ -128,6 +132,10 @@ def trace(exported: ExportedProgram, source: Source, keep_float: Sequence[str], 
         if not outputs or not tracer.remarks:
             raise ToolgenError(problem)
         source.warnings.append(f"{problem} {tracer.remarks[0]}")
+    counters = [node_of(values[update]) for node, update in states.items() if origins[node].keep_float]
+    for name, node in ((f"output{index}", node) for index, node in enumerate(outputs)):
+        if values[node].is_floating_point() and name not in keep_float and node_of(values[node]) in counters:
+            source.warnings.append(COUNTER_CLIPS.format(name))
     tracer.graph.output(tuple(tracer.node(values[node]) for node in (*outputs, *states.values())))
     return FloatGraph(tracer.graph, initial)
 

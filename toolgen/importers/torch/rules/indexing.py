@@ -20,6 +20,7 @@ from toolgen.quantize.layers.movement import Gather
 from toolgen.quantize.values import Value
 
 MAX_SLICES = 3
+LONG_RUN = 256
 
 
 def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
@@ -38,6 +39,10 @@ def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     runs = flat.tensor_split((flat.diff() != 1).nonzero().reshape(-1) + 1)
     if len(runs) <= MAX_SLICES:
         return torch.cat([x.narrow(axis, int(run[0]), len(run)) for run in runs], axis).reshape(shape)
+    longest = max(range(len(runs)), key=lambda index: len(runs[index]))
+    if len(runs[longest]) >= max(LONG_RUN, len(flat) / 2):  # as in reflection: only the edges need a table
+        parts = (runs[:longest], runs[longest : longest + 1], runs[longest + 1 :])
+        return torch.cat([take(x, axis, torch.cat(part)) for part in parts if part], axis).reshape(shape)
     return emit(Gather(axis), x, flat).reshape(shape)
 
 
