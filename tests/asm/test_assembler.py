@@ -56,3 +56,18 @@ def test_a_dsp_loop_assembles_for_the_cortex_m4(tmp_path):
     assert "bne" in text and "le " not in text
     (tmp_path / "dot.s").write_text(f".syntax unified\n.thumb\n{text}\n")
     subprocess.run(["arm-none-eabi-as", "-mcpu=cortex-m4", "dot.s"], cwd=tmp_path, check=True)
+
+
+def test_scalar_cores_get_offsets_and_one_step_a_loop():
+    """Their loads overlap only if none of them moves its pointer."""
+    code, source = Code(isa=isa.DSP), Pointer("r0")
+    with code.stack_loop(10, {source: 8}):
+        code.load("ldr", source, "r1")
+        code.load("ldr", source + 4, "r2")
+    code.load("ldr", source + 9000, "r1")
+    routine = Routine(code)
+    lines = [" ".join(line.split()) for line in routine.text.splitlines() if "r0" in line]
+    assert lines == [
+        "ldr r1, [r0]", "ldr r2, [r0, #4]", "add r0, r0, #8", "add r0, r0, #728", "add r0, r0, #8192", "ldr r1, [r0]",
+    ]  # fmt: skip
+    assert routine.cycles == 2 + 10 * (4 + 2 + 1 + 3) + 2 + 2

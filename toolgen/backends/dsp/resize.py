@@ -58,7 +58,7 @@ class Blend(DspKernel[AnOp]):
         return f"{context.routine('blend', parameters, Routine(code).text)}(output, corners, weights);"
 
 
-class Bilinear(Blend[ops.Bilinear], layers.Bilinear):
+class Bilinear(Blend[ops.Bilinear], layers.Bilinear):  # type: ignore[override]
     def emit(self, context: EmitContext) -> str:
         batch, channels = self.x.shape[0], self.x.shape[3]
 
@@ -74,6 +74,6 @@ class Bilinear(Blend[ops.Bilinear], layers.Bilinear):
         return self.structure(context) + loop_nest(loops, 2, pixel)
 
 
-class Fixed(Blend[FixedBilinear], sums.FixedBilinear):
+class Fixed(Blend[FixedBilinear], sums.FixedBilinear):  # type: ignore[override]
     def blend(self, context: EmitContext) -> str:
         return self.blending(context, 2 * SHARE_BITS, ties_away=True)
