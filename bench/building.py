@@ -45,7 +45,8 @@ def build(model: Path, folder: str, options: Options) -> Build:
     command = [sys.executable, "-m", "SCons", *(f"{name}={value}" for name, value in chosen.items())]
     done = subprocess.run(command, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
-        raise ToolgenError(f"building {model.name} failed:\n{done.stderr.strip()}")
+        cause = done.stderr.strip() or f"SCons ended with status {done.returncode}"
+        raise ToolgenError(f"building {model.name} failed:\n{cause}")
     return Build(board, place / board / "firmware.elf", read_json(place / board / "report.json"))
 
 
