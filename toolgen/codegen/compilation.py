@@ -10,7 +10,7 @@ from toolgen.backends.table import Backend, backends_of, library_release
 from toolgen.codegen.options import Options
 from toolgen.ir import Graph, Node, Origin, State, ops, verify
 from toolgen.ir.strides import StridedView
-from toolgen.plan import Plan, is_view, make_plan, optimise
+from toolgen.plan import Plan, is_view, keep_rings, make_plan, optimise
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Compilation:
         phases = {"read": graph}
         for name, phase in (("optimise", optimise), ("partition", lambda graph: partition(graph, backends, target))):
             phases[name] = graph = verify(phase(graph), name)
+        if not options.npu:  # the NPU needs its operands at fixed addresses
+            phases["rings"] = graph = verify(keep_rings(graph), "rings")
         kernels = {node: choose(node, backends, target) for node in graph.nodes if not is_view(node)}
         updates = [choose(_update(state, index), backends, target) for index, state in enumerate(graph.states)]
         plan = make_plan(graph, {node: kernel.footprint() for node, kernel in kernels.items()})

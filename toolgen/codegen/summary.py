@@ -75,7 +75,7 @@ def summarise(
         "outputs": [f"{port.dtype}{list(port.shape)}" for port in graph.outputs],
         "arena_bytes": plan.arena_bytes,
         "plain_arena_bytes": plan.plain_arena_bytes,
-        "state_bytes": sum(state.tensor.nbytes for state in graph.states),
+        "state_bytes": plan.state_bytes,
         "weight_bytes": unit.weight_bytes,
         "has_assembly": bool(unit.routines),
         "stack_bytes": compilation.stack_bytes,
