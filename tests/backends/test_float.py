@@ -24,7 +24,7 @@ def test_on_the_core(build, kernels, board):
     check_on_target(graph, [*samples_for(graph, 2), *awkward_samples(graph)], kernels=kernels, board=board)
 
 
-@pytest.mark.parametrize("build", GRAPHS)
+@pytest.mark.parametrize("build", [every_function, every_layer, every_transform])
 def test_on_the_host(build, tmp_path):
     graph = build()
     samples = [*samples_for(graph, 1), *awkward_samples(graph)]
@@ -36,6 +36,6 @@ def test_on_the_host(build, tmp_path):
 def test_helium_serves_nearly_all():
     chosen = [*kernels_of(every_function()), *kernels_of(every_layer())]
     others = {op for op, kernel in chosen if not kernel.startswith("helium")}
-    assert others <= {"fmod", "remainder", "pow", "cast", "max_pool", "avg_pool", "bilinear"} | {
+    assert others <= {"fmod", "remainder", "pow", "cast", "bilinear"} | {
         "prod", "amax", "amin", "any", "argmax", "argmin", "cumsum",
     }  # fmt: skip

@@ -20,6 +20,7 @@ from toolgen.importers.torch.source import Source
 from toolgen.quantize import masks
 from toolgen.quantize.core import FloatGraph
 from toolgen.quantize.driver import Request, quantise
+from toolgen.quantize.float_folding import fold_float_scales
 from toolgen.quantize.precision import output_name
 from toolgen.quantize.simplify import simplify
 from toolgen.quantize.spectra import prepare_spectra
@@ -42,6 +43,7 @@ def export(path: Path, options: ExportOptions, progress: Progress = lambda text:
             unmatched = _unmatched_patterns(source, program, options)
             masks.find_inputs(program, calibration)
             simplify(program)
+            fold_float_scales(program)
             signals = prepare_spectra(program, options.strict)
             original.check_same(source, program, calibration)
             masks.fix_input_scales(program)

@@ -177,7 +177,7 @@ def _magnitude_first(node: fx.Node) -> fx.Node | None:
 
 def _as_filter_bank(node: fx.Node) -> fx.Node | None:
     """A sparse linear layer on magnitudes. Where it reads whole rows of theirs in order, no copy lies between."""
-    if not isinstance(node.target, Linear) or not any(isinstance(x.target, Magnitude) for x in _upstream([node])):
+    if not isinstance(node.target, Linear) or not any(isinstance(x.target, Transform) for x in _upstream([node])):
         return None
     x, weight, bias = operands(node)
     bank = FilterBank(example(weight), example(bias))

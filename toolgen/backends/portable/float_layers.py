@@ -6,12 +6,15 @@ from dataclasses import asdict
 
 from toolgen.backends.c_text import define, indent, literal, plus
 from toolgen.backends.float_products import Blocks, ProductKernel, Products
-from toolgen.backends.kernel import EmitContext
+from toolgen.backends.kernel import EmitContext, Kernel, Target
 from toolgen.backends.portable.float_formulas import in_c
 from toolgen.backends.portable.layers import RowWise
 from toolgen.backends.portable.sources import C
-from toolgen.ir import ops
+from toolgen.backends.shapes import window_fields, window_reads
+from toolgen.ir import Node, ops
 from toolgen.ir.float32.formula import Term, select, variable
+from toolgen.ir.footprint import Footprint, RowAccess
+from toolgen.ir.tensor import FLOAT32
 
 
 class FloatProducts(ProductKernel):
@@ -42,6 +45,33 @@ class FloatProducts(ProductKernel):
         return (
             f"for (int block = 0; block < {blocks.count}; block++) {{\n{indent(call)}\n}}" if blocks.count > 1 else call
         )
+
+
+class FloatPool(Kernel[ops.AvgPool | ops.MaxPool]):
+    serves = ops.AvgPool | ops.MaxPool
+    back_end, over_read = "portable", 0
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{self.back_end}_{self.op.name}_f32"
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.output.dtype == FLOAT32
+
+    def footprint(self) -> Footprint:
+        rows = RowAccess(window_reads(self.op.window, self.x.shape, self.y.shape))
+        return Footprint(over_read=self.over_read, rows=rows, whole=False)
+
+    def fold(self, context: EmitContext) -> str:
+        """The name of a routine for c/pool_f32.h."""
+        return "NULL"
+
+    def emit(self, context: EmitContext) -> str:
+        context.include(C / "pool_f32.h")
+        fields = window_fields(self.op.window, self.x.shape, self.y.shape, context.kept_rows(0))
+        call = f"pool_f32(&window, {int(isinstance(self.op, ops.AvgPool))}, {self.fold(context)}, input0, output, row);"
+        return define("struct window", "window", **fields) + call
 
 
 def _each_element(length: int, target: str, formula: Term, *inputs: str) -> str:

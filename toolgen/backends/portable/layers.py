@@ -75,20 +75,21 @@ class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
         self.suffix = type_suffix(self.x.dtype)
         self.name = f"portable_{self.op.name}_{self.suffix}"
 
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return node.output.dtype != FLOAT32
+
     def footprint(self) -> Footprint:
         return Footprint(rows=RowAccess(window_reads(self.op.window, self.x.shape, self.y.shape)), whole=False)
 
     def emit(self, context: EmitContext) -> str:
         op = self.op
-        if self.x.dtype == FLOAT32:
-            context.include(C / "pool_f32.h")
-        else:
-            total = "int32_t" if self.x.dtype == INT8 else "int64_t"
-            context.include(C / "pool.h", suffix=self.suffix, type=c_type(self.x.dtype), sum=total)
+        total = "int32_t" if self.x.dtype == INT8 else "int64_t"
+        context.include(C / "pool.h", suffix=self.suffix, type=c_type(self.x.dtype), sum=total)
         window = define(
             "struct window", "window", **window_fields(op.window, self.x.shape, self.y.shape, context.kept_rows(0))
         )
-        limits = "" if self.x.dtype == FLOAT32 else "{}, {}, ".format(*op.bounds(self.x.dtype))
+        limits = "{}, {}, ".format(*op.bounds(self.x.dtype))
         return f"{window}pool_{self.suffix}(&window, {int(isinstance(op, ops.AvgPool))}, {limits}input0, output, row);"
 
 
