@@ -1,8 +1,12 @@
-"""Speech for the keyword example, from the espeak-ng synthesiser."""
+"""Speech for the keyword example, from the espeak-ng synthesiser.
+
+To make a clip: python keywords_speech.py clip.wav WORD...
+"""
 
 import io
 import shutil
 import subprocess
+import sys
 import wave
 
 import numpy as np
@@ -36,3 +40,17 @@ def recorded(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As int16, at a level anywhere in 40 dB, and mostly over noise."""
     noise = rng.normal(size=len(signal)) * 10 ** rng.uniform(-4, -1.5) * (rng.random() < 0.8)
     return np.rint((signal + noise) * 30_000 * 10 ** rng.uniform(-2, 0)).clip(-32768, 32767).astype(np.int16)
+
+
+def write_clip(path: str, words: list[str]) -> None:
+    rng = np.random.default_rng(0)
+    signal = np.concatenate([np.pad(say(word, rng), RATE // 4) for word in words])
+    with wave.open(path, "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        file.writeframes((signal * 10_000).astype("<i2").tobytes())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    write_clip(sys.argv[1], sys.argv[2:])
