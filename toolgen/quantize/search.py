@@ -16,7 +16,7 @@ from operator import or_
 from torch import fx
 
 from toolgen.accuracy.fidelity import WRONG, Ratios
-from toolgen.quantize.core import example, is_real, layer_of, only_moves, operands
+from toolgen.quantize.core import example, is_constant, is_real, layer_of, only_moves, operands
 from toolgen.quantize.judge import Verdict
 from toolgen.quantize.layers.weights import Weighted
 from toolgen.quantize.precision import Precisions, output_name
@@ -24,7 +24,7 @@ from toolgen.quantize.scales import Scales
 from toolgen.quantize.sensitivity import Probe
 from toolgen.quantize.simulation import Simulation, weights_name
 
-# What a wider layer costs beyond int8, in Cortex-M55 cycles. A float weight's three more bytes count as one.
+# What a wider layer costs beyond int8, in Cortex-M55 cycles. Each constant that grows counts as one more.
 INT16_PER_MAC, INT16_PER_ELEMENT = 0.15, 1
 FLOAT_PER_MAC, FLOAT_PER_ELEMENT, FLOAT_PER_WEIGHT = 0.6, 6, 1
 MOST_REMOVALS, REMOVAL_WORK = 60, 5
@@ -208,7 +208,10 @@ class Search:
             )
             return FLOAT_PER_MAC * layer_of(node).macs(node) + FLOAT_PER_ELEMENT * elements + FLOAT_PER_WEIGHT * weights
         readers = {reader for member in self._groups.members[node] for reader in self._readers(member)}
-        return INT16_PER_ELEMENT * example(node).numel() + INT16_PER_MAC * sum(layer_of(x).macs(x) for x in readers)
+        unweighted = (member for member in self._groups.members[node] if not isinstance(member.target, Weighted))
+        constants = sum(example(x).numel() for member in unweighted for x in operands(member) if is_constant(x))
+        macs = sum(layer_of(reader).macs(reader) for reader in readers)
+        return INT16_PER_ELEMENT * (example(node).numel() + constants) + INT16_PER_MAC * macs
 
 
 def _parts(precisions: Precisions) -> list[Precisions]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from SCons.Environment import Base as Environment
 
-from toolgen import pte as pte_files
 from toolgen.codegen.options import c_name
 from toolgen.export import cache as export_cache
 from toolgen.export import process
@@ -105,6 +104,8 @@ def _tflite(env: Environment, node: Any, target: Path) -> Any:
     ignored = [f"{name}=" for name, value in given.items() if value and value != getattr(ExportOptions, name)]
 
     def work() -> None:
+        from toolgen import pte as pte_files
+
         if not importer.is_quantised(model := file.read(shown(path))):
             raise ToolgenError(f"{node} is a float model. Give calibration_data=, an .npz or .npy of typical inputs.")
         if ignored:

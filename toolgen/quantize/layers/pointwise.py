@@ -39,7 +39,8 @@ class Clamp(Layer):
     pointwise = selects = True
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.clamp(self.low, self.high)
+        low, high = (None if math.isinf(bound) else bound for bound in (self.low, self.high))
+        return x if low is None and high is None else x.clamp(low, high)
 
 
 @dataclass(eq=False)
@@ -56,7 +57,8 @@ class Affine(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         shape = () if self.axis is None else (-1, *[1] * (x.ndim - 1 - self.axis))
-        return x * self.gain.reshape(shape) + self.offset.reshape(shape)
+        scaled = x if (self.gain == 1).all() else x * self.gain.reshape(shape)  # in float, each step is a pass
+        return scaled + self.offset.reshape(shape) if self.offset.any() else scaled
 
     def lower(self, build: Builder, x: Value) -> Value:
         assert self.axis is not None
