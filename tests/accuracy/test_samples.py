@@ -58,3 +58,9 @@ def test_an_export_s_samples_survive_the_file(tmp_path):
     written = samples.Samples(calibration, validation, {"sqnr_db": 31.5})
     samples.write(tmp_path / "m.samples.npz", written)
     assert repr(samples.read(tmp_path / "m.samples.npz")) == repr(written)
+
+
+def test_a_file_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path):
+    np.savez_compressed(tmp_path / "in.npz", input0=np.zeros((70, 1 << 20), np.int8))
+    with pytest.raises(ToolgenError, match=r"in.npz unpacks to 70 MiB, more than the limit of 200 times"):
+        samples.read_inputs(tmp_path / "in.npz")

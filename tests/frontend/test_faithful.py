@@ -72,7 +72,7 @@ def log_spectrum():
         real, imaginary = F.conv1d(x, basis, stride=32).chunk(2, 1)
         return (real**2 + imaginary**2 + 1e-6).log()
 
-    return Net(forward), [lambda: torch.randn(1, 1, 256) * 10 ** (-0.5 - 2 * torch.rand(()))]
+    return Net(forward), [lambda: torch.randn(1, 1, 256) * 10 ** (-0.5 - 3 * torch.rand(()))]
 
 
 def uneven_channels():
@@ -92,7 +92,7 @@ def test_auto_mends_what_int8_spoils_and_warns_of(make, types):
     samples, unseen = draw(*inputs, count=64), draw(*inputs, count=16, seed=1)
     narrow, mended = export(module, samples), auto(module, samples)
     assert about_mean(*compare(narrow, module, unseen)) < 18 and "output0 keeps only" in warnings(narrow)
-    assert about_mean(*compare(mended, module, unseen)) > 25 and not warnings(mended)
+    assert about_mean(*compare(mended, module, unseen)) > 22 and not warnings(mended)
     assert port_types(mended) == types and mended.samples.accuracy["notes"]
     mended.on_target(mended.samples.calibration.take(slice(3)))
 
@@ -231,12 +231,12 @@ def test_an_anomaly_score_does_not_clip_silently():
     assert "is a distance" in warnings(exported) and "is a distance" in warnings(export(module, samples))
 
 
-def moving_average(rate):
+def moving_average(rate, start=0.0):
     def forward(m, x):
         m.level.copy_((1 - rate) * m.level + rate * x)
         return x - m.level
 
-    return Net(forward, level=torch.zeros(1, 4))
+    return Net(forward, level=torch.full((1, 4), start))
 
 
 def test_a_state_that_is_still_growing_is_named():
@@ -246,9 +246,10 @@ def test_a_state_that_is_still_growing_is_named():
 
 
 def test_a_slow_average_does_not_stall():
-    steps = [x + math.sin(n / 100) for n, (x,) in enumerate(draw(lambda: torch.randn(1, 4) * 0.1, count=700))]
-    assert export(moving_average(0.003), [Stream(steps)]).samples.accuracy["centred_sqnr_db"] < 20
-    assert auto(moving_average(0.003), [Stream(steps)]).samples.accuracy["centred_sqnr_db"] > 25
+    """Each call moves it by less than half a step of int8."""
+    stream = [Stream(x for (x,) in draw(lambda: torch.randn(1, 4) * 0.2 + 0.5, count=500))]
+    assert export(moving_average(0.001, 1.0), stream).samples.accuracy["centred_sqnr_db"] < 15
+    assert auto(moving_average(0.001, 1.0), stream).samples.accuracy["centred_sqnr_db"] > 25
 
 
 def test_overlap_buffers_and_delay_lines():

@@ -83,3 +83,12 @@ def test_stock_operators_are_used_where_they_mean_the_same():
     x = net.input(1, 4, 4, 8)
     graph = net.finish(net.softmax(net.norm(net.sum(net.conv(x, 8), x))))
     assert decode(pte.write(graph)).runs_on_stock_runtime
+
+
+def test_a_single_row_is_padded_before_the_stock_convolution():
+    """CMSIS-NN's route for one row ignores padding above and below it."""
+    net = Net()
+    graph = net.finish(net.conv(net.input(1, 1, 23, 8), 5, (1, 3), before=(1, 1)))
+    check_round_trip(graph)
+    (call,) = (call for call in decode(pte.write(graph)).calls if "conv2d" in call.operator)
+    assert call.arguments[0].sizes[2] == 3 and call.arguments[4] == [0, 0]

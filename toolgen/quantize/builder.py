@@ -26,6 +26,7 @@ class ResultRange:
     storage: Storage
     low: float = -math.inf
     high: float = math.inf
+    is_trained: bool = False  # the model came with this scale, and expects to be rounded to it once
 
     @property
     def quant(self) -> Quant:

@@ -71,7 +71,7 @@ def _cause(probe: Probe, node: fx.Node) -> str:
     if odd := odd_sample(calibration, node):
         return f"calibration call {odd[0]} is {odd[1]:.0f} times as large there as the usual one, and sets the scale"
     values = _values(calibration, probe.sets[0].calls, node)
-    if values.min() < -5e3 and np.median(np.abs(values[values >= -5e3]), overwrite_input=True) < 100:
+    if values.min() < -5e3 and np.abs(values[values >= -5e3]).max(initial=0) < 250:
         return f"it holds a mask's {values.min():.3g} beside ordinary values"
     for each in probe.sets[1:]:
         (low, high), held_out = calibration.range_of([node]), _values(calibration, each.calls, node)
@@ -82,8 +82,8 @@ def _cause(probe: Probe, node: fx.Node) -> str:
         return f"its values lie near {mean:.4g} and vary by only {values.std():.2g}"
     for axis in range(1, values.ndim):
         peaks = np.abs(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1).max(1)
-        if peaks.max() > STANDS_OUT * np.quantile(peaks, 0.25) > 0:
-            return f"its channels share one scale, but range from {np.quantile(peaks, 0.25):.2g} to {peaks.max():.3g}"
+        if peaks.max() > STANDS_OUT * (small := np.quantile(peaks, 0.1, method="lower")) > 0:
+            return f"its channels share one scale, but range from {small:.2g} to {peaks.max():.3g}"
     if np.abs(values).max() > 5 * STANDS_OUT * deviation:
         return f"it reaches {np.abs(values).max():.3g}, but varies between samples by only {deviation:.2g}"
     return "the layers after it magnify small differences"

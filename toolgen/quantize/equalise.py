@@ -16,7 +16,7 @@ from toolgen.quantize.core import FloatGraph, example, float_values, is_real, la
 from toolgen.quantize.layers.normalisation import Norm
 from toolgen.quantize.layers.weights import Weighted
 
-LARGEST_FACTOR = 64  # so that a channel that calibration hardly saw is not blown up
+LARGEST_FACTOR = 64  # by which a channel is raised that its readers give no more weight than the rest
 LEAST_GAIN = 1.3  # below this spread of factors, a tensor is left alone
 
 
@@ -110,9 +110,14 @@ def _factors(peaks: Tensor, links: list[_Link]) -> Tensor:
         if columns.shape[2] > 1:
             relative = columns / columns.amax((2, 3), keepdim=True).clamp(min=1e-20)
             shares.scatter_reduce_(0, link.channels, relative.amax((1, 3)).flatten(), "amax")
-    ranges = (peaks / peaks.max().clamp(min=1e-20)).clamp(min=LARGEST_FACTOR**-2)
-    factors = (ranges / shares.clamp(min=1e-4)).sqrt() if shares.any() else ranges
-    factors = torch.where(peaks > 0, factors / factors[peaks.argmax()], 1).clamp(1 / LARGEST_FACTOR, LARGEST_FACTOR)
+    # A channel that calibration hardly saw may yet fire, so it is not taken to matter less than a share of the most.
+    if shares.any():
+        shares = shares.clamp(min=1e-6)
+        ranges = torch.maximum(peaks, (peaks * shares).max() / LARGEST_FACTOR**2 / shares).clamp(max=peaks.max())
+        factors = (ranges / shares.clamp(min=shares[peaks.argmax()] / LARGEST_FACTOR**2)).sqrt()
+    else:
+        factors = peaks.clamp(min=peaks.max() / LARGEST_FACTOR)
+    factors = torch.where(peaks > 0, factors / factors[peaks.argmax()], 1)
     return factors if factors.max() > LEAST_GAIN * factors.min() else torch.ones_like(factors)
 
 

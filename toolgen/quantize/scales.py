@@ -65,7 +65,7 @@ class Scales:
         low, high = -math.inf, math.inf
         for clamp in (later.target for later in self.groups.selections(node) if isinstance(later.target, Clamp)):
             low, high = (min(max(bound, clamp.low), clamp.high) for bound in (low, high))
-        return ResultRange(self.storage(node), low, high)
+        return ResultRange(self.storage(node), low, high, "trained" in self.groups.of(node).meta)
 
     def magnitude(self, node: fx.Node) -> float:
         values = example(node).numpy() if is_constant(node) else self.storage(node, INT8).ends

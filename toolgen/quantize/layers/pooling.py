@@ -85,7 +85,10 @@ class Bilinear(Resampling):
 def lower_average(build: Builder, x: Value, window: Window, factor: float = 1) -> Value:
     """`factor` times the average of [N, H, W, C]: a pool, or a depthwise convolution where that is too coarse."""
     quant = replace(x.q, scale=x.q.scale * factor)
-    if window.padded or quant.scale <= MAX_COARSENESS * build.target.quant.scale:
+    target = build.target
+    if window.padded or (
+        quant == target.quant if target.is_trained else quant.scale <= MAX_COARSENESS * target.quant.scale
+    ):
         return replace(build.apply(ops.AvgPool(window), x, quant=quant), bounds=FULL_RANGE)
     channels = x.tensor.shape[3]
     weights = Weights.of(np.full((channels, 1, *window.kernel), factor / math.prod(window.kernel)))
