@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from bench.building import ROOT, Options, build, main
-from toolgen import meter, pte
+from toolgen import pte
 from toolgen.accuracy import replay
 from toolgen.accuracy.fidelity import Yardstick
 from toolgen.accuracy.samples import Calls
@@ -74,7 +74,8 @@ class Result:
 
 def benchmark(options: Options) -> list[str]:
     named = [ROOT / Path(path).expanduser() for path in options.get("model", "").split(",") if path]
-    rows, missed = [], []
+    rows: list[list[object]] = []
+    missed = []
     for path in named or [ROOT / f"models/trained/{name}.py" for name in GOALS]:
         print(f"measuring {path.stem}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
@@ -109,8 +110,8 @@ def _measure(path: Path, goal: Goal, folder: Path, options: Options, rows: list[
         "the search is too slow": seconds["auto"] <= MOST_SLOWDOWN * seconds["int8"],
     }
     if goal.most_cycles:
-        image, _ = build(file, f"{path.stem}/auto", {"build_dir": options.get("build_dir", "build")})
-        cycles = sum(cost.cycles for cost in meter.measure(image, path.stem))
+        built = build(file, f"{path.stem}/auto", {"build_dir": options.get("build_dir", "build")})
+        cycles = sum(cost.cycles for cost in built.costs())
         print(f"{path.stem}: {cycles:,} modelled cycles a call on the Cortex-M55")
         checks[f"{cycles:,} modelled cycles"] = cycles <= goal.most_cycles
     return [f"{path.stem}: {problem}" for problem, holds in checks.items() if not holds]
