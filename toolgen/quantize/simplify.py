@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 from torch import fx
 
+from toolgen.ir.ops.normalisation import MAX_NORM_LENGTH
 from toolgen.quantize.core import FloatGraph, call_like, example, is_constant, layer_of, only_user, operands, origin
 from toolgen.quantize.layers.convolution import Conv, TransposedConv
 from toolgen.quantize.layers.matrix import Linear, MatMul
@@ -187,7 +188,8 @@ def _as_norm(node: fx.Node, x: fx.Node, root: fx.Node) -> fx.Node | None:
     if squared is not x and not (centred and centred is _centred(squared, total.target.axes)):
         return None
     axis, rank = total.target.axes[0], example(x).ndim
-    length = example(x).shape[axis]
+    if (length := example(x).shape[axis]) > MAX_NORM_LENGTH:
+        return None
     factor *= 1 if total.target.is_mean else length
     norm = Norm(torch.full((length,), factor**-0.5), torch.zeros(length), epsilon / factor, bool(centred))
     if axis == rank - 1:
