@@ -17,7 +17,7 @@ from toolgen.quantize.lowering import Lowered
 from toolgen.quantize.scales import Scales
 from toolgen.quantize.values import Value
 
-CALLS = 16
+CALLS, MOST_IN_A_ROW = 16, 256
 ELEMENTS = 1 << 20  # bounds the time for a large model
 
 
@@ -25,7 +25,7 @@ def layer_figures(scales: Scales, lowered: Lowered, calls: Calls) -> dict[str, d
     """Over calls from all through the set. With state, those between them must run too."""
     graph, elements = lowered.graph, replay.elements_per_call(lowered.graph)
     count = min(max(ELEMENTS // elements, 1), CALLS)
-    calls = replay.spread(calls, max(count, 4 * ELEMENTS // elements) if graph.states else count)
+    calls = replay.spread(calls, min(max(count, 4 * ELEMENTS // elements), MOST_IN_A_ROW) if graph.states else count)
     measured = set(np.linspace(0, len(calls) - 1, count).round().astype(int).tolist())
 
     on_device = {node.origin.layer for node in graph.nodes if not isinstance(node.op, ops.Reshape | ops.Transpose)}
