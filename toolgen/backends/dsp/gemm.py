@@ -26,6 +26,7 @@ WINDOWS, OUTPUT, FILTERS, TILES = Pointer("r0"), Pointer("r1"), Pointer("r2"), "
 REGISTERS = 14
 LONGEST_LOOP = 220  # instructions, so that a loop fits the 1 KB that small flash caches hold
 LOOP_CYCLES = 8
+LARGEST_PRICE_OF_CODE = 0.002  # of a routine's time, for an instruction; so a small layer is unrolled too
 LARGEST_TILE = 4  # pixels
 
 
@@ -101,11 +102,12 @@ def _routine(gemm: Gemm, channels: int, pixels: int, calls: int) -> Routine:
     phases = gemm.form.step // 2
     step_size = phases * (pixels * channels + pixels) + channels * (1 + (gemm.form is Form.BYTES) + (phases > 1))
     repeats = calls * gemm.runs * -(-gemm.channels // channels)
+    price = min(CYCLES_PER_INSTRUCTION_OF_CODE, LARGEST_PRICE_OF_CODE * repeats * gemm.steps * step_size)
 
     def cost(unroll: int) -> float:
         iterations, rest = divmod(gemm.steps, unroll)
         looping = LOOP_CYCLES * iterations + pixels * channels if iterations > 1 else 0
-        return repeats * looping + CYCLES_PER_INSTRUCTION_OF_CODE * step_size * (unroll + rest)
+        return repeats * looping + price * step_size * (unroll + rest)
 
     longest = min(max(LONGEST_LOOP // step_size, 1), gemm.steps)
     unroll = min(range(1, longest + 1), key=cost)
