@@ -44,36 +44,31 @@ class Case:
         is_half = any(x.dtype.itemsize == 2 for x in (*self.inputs, *self.outputs))
         return 1e-2 if is_half or "attention" in self.name else 2e-4
 
-    def load(self, folder):
-        """The graph and its sample. The cases give shapes and axes as inputs: as few as need to become weights."""
+    def with_weights(self, count):
+        """The model, in which all but the first `count` inputs are weights. So is any that is empty."""
         model = onnx.ModelProto.FromString(self.model.SerializeToString())
-        for count in range(len(self.inputs), 0, -1):
-            model = onnx.ModelProto.FromString(self.model.SerializeToString())
-            for index, (info, array) in enumerate(zip(model.graph.input, self.inputs, strict=True)):
-                if index >= count or not array.size:
-                    model.graph.initializer.append(numpy_helper.from_array(array, info.name))
-            sample = [array for array in self.inputs[:count] if array.size]
-            if not sample:
-                break
-            onnx.save(model, path := folder / f"{self.name}.onnx")
-            yield importer.load(path), sample
-        model.graph.input.append(onnx.helper.make_tensor_value_info("unused", onnx.TensorProto.FLOAT, [1]))
-        if self.inputs and self.inputs[0].size:
-            model.graph.initializer.append(numpy_helper.from_array(self.inputs[0], model.graph.input[0].name))
-        onnx.save(model, path := folder / f"{self.name}.onnx")
-        yield importer.load(path), [np.zeros(1, np.float32)]
+        for index, (info, array) in enumerate(zip(model.graph.input, self.inputs, strict=True)):
+            if index >= count or not array.size:
+                model.graph.initializer.append(numpy_helper.from_array(array, info.name))
+        return model
 
     def run(self, stage, folder):
-        """ "passed", or "refused" with the reason. A wrong result raises."""
-        for graph, sample in self.load(folder):
+        """The outcome, and the reason for a refusal. A wrong result raises.
+
+        The cases give even shapes and axes as inputs. As few inputs as need to become weights.
+        """
+        for count in reversed(range(len(self.inputs) + 1)):
+            model, sample = self.with_weights(count), [array for array in self.inputs[:count] if array.size]
+            if not sample:
+                model.graph.input.append(onnx.helper.make_tensor_value_info("unused", onnx.TensorProto.FLOAT, [1]))
+            onnx.save(model, path := folder / f"{self.name}.onnx")
             try:
-                STAGES[stage](self, graph, sample)
+                STAGES[stage](self, importer.load(path), sample or [np.zeros(1, np.float32)])
+                return "passed", ""
             except ToolgenError as error:
-                reason = str(error).splitlines()[min(1, str(error).count("\n"))].replace(str(graph.path), "").strip()
+                reason = str(error).splitlines()[:2][-1].replace(str(path), "").strip()
                 if not WANTS_CONSTANTS.search(reason):
                     break
-            else:
-                return "passed", ""
         return "constant" if "no tensor that depends" in reason else "refused", reason
 
 
@@ -98,7 +93,7 @@ STAGES = {
 
 
 def cases(pattern=""):
-    """Those on tensors of numbers. The `expanded` ones repeat others, as graphs of simpler operators."""
+    """Those on tensors of numbers."""
     for folder in sorted(FOLDER.iterdir()):
         if not re.search(pattern, folder.name) or NOT_JUDGED.search(folder.name):
             continue

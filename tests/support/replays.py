@@ -1,15 +1,25 @@
-"""Run a file's replay in float: as it is, or through the tracer, which is what the quantiser is given."""
+"""Run a file's replay: as it is, through the tracer, which is what the quantiser is given, or through the export."""
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from tests.support.torch_models import export_file
 from toolgen.frontend.pipeline import _plain_torch
 from toolgen.importers.replay.recorder import constant
 from toolgen.importers.torch import capture
 from toolgen.importers.torch.source import Source
 from toolgen.quantize.dataset import Dataset
 from toolgen.quantize.simplify import simplify
+
+
+def saved(folder, *columns):
+    np.savez(path := folder / "samples.npz", **{f"input{index}": column for index, column in enumerate(columns)})
+    return path
+
+
+def export(path, *columns, **options):
+    return export_file(path, calibration_data=saved(path.parent, *columns), **options)
 
 
 def dataset(samples):
@@ -42,14 +52,14 @@ def traced(graph, samples):
         return [[output.numpy() for output in row] for row in program.run(program.module(), iter(dataset(samples)))]
 
 
-def assert_close(actual, expected, tolerance=1e-4):
+def assert_close(actual, expected, tolerance=1e-4, what=""):
     """Of the outputs of calls. The tolerance is a share of each output's largest magnitude."""
     for got, wanted in zip(actual, expected, strict=True):
         for x, y in zip(got, wanted, strict=True):
             y = constant(y).example.numpy()
-            assert (x.shape, x.dtype) == (y.shape, y.dtype)
+            assert (x.shape, x.dtype) == (y.shape, y.dtype), what
             if y.dtype.kind == "f":
                 largest = np.abs(y[np.isfinite(y)]).max(initial=1e-3)
-                np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * largest)
+                np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * largest, err_msg=what)
             else:
-                np.testing.assert_array_equal(x, y)
+                np.testing.assert_array_equal(x, y, what)

@@ -1,6 +1,7 @@
 """A float .tflite file for each operator, with random shapes and options."""
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tests.support.tflite_files import File
 
@@ -11,7 +12,7 @@ SAME, VALID = 0, 1
 class Case(File):
     def __init__(self, seed):
         super().__init__()
-        self.rng, self.draws = np.random.default_rng(seed), []
+        self.seed, self.rng, self.draws = seed, np.random.default_rng(seed), []
 
     def pick(self, low, high, count=None):
         """From low to high, both included."""
@@ -351,3 +352,53 @@ def _(f, name):
     y = f.layer("FULLY_CONNECTED", [x, f.weights(8, 6), f.weights(8)], (1, 8), keep_num_dims=False)
     q = f.op("QUANTIZE", [y], f.tensor((1, 8), "int8", 0.01, -20))
     return f.op("RESHAPE", [q, f.constant([2, 4])], f.tensor((2, 4), "int8", 0.01, -20))
+
+
+@case("BITWISE_XOR", "RIGHT_SHIFT")
+def _(f, name):
+    return f.layer(name, [f.indices(1000, 6), f.indices(8, 6)], (6,), "int32")
+
+
+@case("FAKE_QUANT")
+def _(f, name):
+    return f.layer(name, [f.real(20)], (20,), min=-1.01, max=2.74, num_bits=4, narrow_range=False)
+
+
+@case("CONV_3D")
+def _(f, name):
+    ones = {option: 1 for axis in "dhw" for option in (f"stride_{axis}", f"dilation_{axis}_factor")}
+    return f.layer(name, [f.real(1, 4, 4, 4, 2), f.weights(1, 2, 3, 2, 5)], (1, 4, 3, 2, 5), padding=VALID, **ones)
+
+
+@case("RFFT2D")
+def _(f, name):
+    spectrum = f.layer(name, [f.real(3, 1, 12), [1, 16]], (3, 1, 9), "complex64")
+    return [f.layer(part, [spectrum], (3, 1, 9)) for part in ("COMPLEX_ABS", "REAL", "IMAG")]
+
+
+@case("CONV_2D with dilation by batches")
+def _(f, name):
+    options = {"padding": VALID, "stride_h": 1, "stride_w": 1, "fused_activation_function": f.pick(0, 1)}
+    if f.seed % 2 == 0:
+        x = f.layer("SPACE_TO_BATCH_ND", [f.real(1, 7, 8, 2), [2, 3], [[2, 3], [3, 4]]], (6, 6, 5, 2))
+        y = f.layer(name, [x, f.weights(4, 3, 3, 2), f.weights(4)], (6, 4, 3, 4), **options)
+        return f.layer("BATCH_TO_SPACE_ND", [y, [2, 3], [[0, 1], [0, 1]]], (1, 7, 8, 4))
+    x = f.layer("SPACE_TO_BATCH_ND", [f.real(1, 9, 2), [2], [[4, 1]]], (2, 7, 2))
+    y = f.layer(
+        name,
+        [f.layer("EXPAND_DIMS", [x, -3], (2, 1, 7, 2)), f.weights(4, 1, 3, 2), f.weights(4)],
+        (2, 1, 5, 4),
+        **options,
+    )
+    return f.layer("BATCH_TO_SPACE_ND", [f.layer("RESHAPE", [y, [2, 5, 4]], (2, 5, 4)), [2], [[0, 1]]], (1, 9, 4))
+
+
+@case("TFLite_Detection_PostProcess")
+def _(f, name):
+    options = {"num_classes": 3, "max_detections": 6, "max_classes_per_detection": 1, "detections_per_class": 2}
+    options |= {"nms_score_threshold": f.rng.choice([1.0, 2.8]).item(), "nms_iou_threshold": 0.3}
+    options |= {"y_scale": 10.0, "x_scale": 12.0, "h_scale": 5.0, "w_scale": 6.0, "use_regular_nms": f.seed % 2 == 0}
+    anchors = f.constant(f.rng.uniform(0.3, 0.7, (20, 4)).astype("f"))
+    outputs = [f.tensor(shape) for shape in ((1, 6, 4), (1, 6), (1, 6), (1,))]
+    operands = [f.real(1, 20, 4), f.real(1, 20, 3 + f.pick(0, 1), positive=True), anchors]
+    return f.op(name, operands, outputs, custom=flexbuffers.Dumps(options))

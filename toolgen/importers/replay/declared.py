@@ -22,6 +22,10 @@ class Declared:
         return len(shape) == len(self.shape) and all(isinstance(own, str) or own == given for own, given in pairs)
 
     @property
+    def is_dynamic(self) -> bool:
+        return self.shape is None or any(isinstance(extent, str) for extent in self.shape)
+
+    @property
     def batch_axis(self) -> int:
         """The axis that is called batch, or else the first."""
         return next((axis for axis, name in enumerate(self.shape or ()) if "batch" in str(name).lower()), 0)

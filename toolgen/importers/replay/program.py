@@ -76,9 +76,12 @@ def needed(calls: Sequence[Call], results: Iterable[Value]) -> list[Call]:
 
 
 class Replay(nn.Module):
-    def __init__(self, calls: list[Call], inputs: list[Value], outputs: list[Value], states: list[State]) -> None:
+    def __init__(
+        self, calls: list[Call], inputs: list[Value], outputs: list[Value], states: list[State], warnings: list[str]
+    ) -> None:
         super().__init__()
         self.calls, self.inputs, self.outputs, self.states = calls, inputs, outputs, states
+        self.warnings = warnings
         for index, state in enumerate(states):
             self.register_buffer(f"state{index}", state.start.example.clone())
 

@@ -12,6 +12,8 @@ from toolgen.importers.replay.program import Call, Replay, Value
 from toolgen.importers.replay.recorder import Recorder
 from toolgen.importers.torch.tracing import Unsupported
 
+BYTE_STEPS = 255
+
 decomposed = torch.ops.quantized_decomposed
 # Functions that only pick among their operands' values. Of `MOVES`, the other arguments are not tensors.
 MOVES: set[Any] = set()
@@ -86,12 +88,15 @@ def weights(recorder: Recorder, stored: Value, scales: Tensor, zero_points: Tens
 
 
 def fake_quantize(x: Tensor, grid: Grid, clamps: bool) -> Tensor:
-    """The tracer takes only the scale from this pair of operators. The clamp often stands for a fused ReLU."""
-    x = x.clamp(*grid.bounds) if clamps or grid.high - grid.low != 255 else x
-    if grid.high - grid.low > 255 or not x.numel():
-        return x if torch.compiler.is_exporting() else (x / grid.scale).round() * grid.scale
-    parameters = grid.scale, grid.zero_point, grid.low, grid.high, torch.int8 if grid.low else torch.uint8
-    return decomposed.dequantize_per_tensor(decomposed.quantize_per_tensor(x, *parameters), *parameters)
+    """The tracer takes only the scale from torch's pair of operators. The clamp often stands for a fused ReLU."""
+    steps = grid.high - grid.low
+    x = x.clamp(*grid.bounds) if clamps or steps != BYTE_STEPS else x
+    if steps <= BYTE_STEPS:
+        parameters = grid.scale, grid.zero_point, grid.low, grid.high, torch.int8 if grid.low else torch.uint8
+        x = decomposed.dequantize_per_tensor(decomposed.quantize_per_tensor(x, *parameters), *parameters)
+    # A coarser grid is part of what the model computes, whereas a finer one is left to the quantiser.
+    is_rounded = steps < BYTE_STEPS - 1 or (steps > BYTE_STEPS and not torch.compiler.is_exporting())
+    return (x / grid.scale).round() * grid.scale if is_rounded else x
 
 
 def _to_integers(x: Tensor, grid: Grid, dtype: torch.dtype) -> Tensor:

@@ -1,5 +1,6 @@
 """Fit the user's samples to the inputs that a file declares. They settle its dynamic axes."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,8 +20,8 @@ NOISE_SAMPLES = 16
 def read(data: Path, model: Path, inputs: Sequence[Declared]) -> Dataset:
     calls = read_inputs(data)
     if len(calls.inputs) != len(inputs):
-        counts = f"{len(calls.inputs)} of the {len(inputs)}" if len(calls.inputs) < len(inputs) else "more than the"
-        raise ToolgenError(f"{data} holds {counts} inputs of {model.name}. {advice(inputs)}")
+        counts = f"has {len(inputs)}, but {data} holds {len(calls.inputs)}"
+        raise ToolgenError(f"The number of inputs differs: {model.name} {counts}. {advice(inputs)}")
     pairs = enumerate(zip(calls.inputs, inputs, strict=True))
     dataset = _dataset(str(data), [_fitted(f"{data}: input{index}", *pair) for index, pair in pairs])
     if calls.resets is not None:
@@ -42,11 +43,8 @@ def blank(inputs: Sequence[Declared]) -> Dataset | None:
         own = declared.shape or ()
         shape = tuple(1 if axis == declared.batch_axis and isinstance(n, str) else n for axis, n in enumerate(own))
         sizes = [extent for extent in shape if isinstance(extent, int)]
-        if (
-            declared.shape is None
-            or len(sizes) < len(shape)
-            or np.prod(sizes, dtype=float) > MAX_ELEMENTS / len(inputs)
-        ):
+        is_fixed = declared.shape is not None and len(sizes) == len(shape)
+        if not is_fixed or not 0 < math.prod(sizes) <= MAX_ELEMENTS / len(inputs):
             return None
         columns.append(np.zeros((1, *sizes), replayed_type(declared.dtype)))
     return _dataset("the model", columns)

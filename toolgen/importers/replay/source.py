@@ -19,6 +19,7 @@ from toolgen.support.errors import ToolgenError
 
 MAX_LISTED = 40
 MAX_SETTING = 16  # elements
+MEASURED_ON_NOISE = "has scales but no samples, so its accuracy is measured on noise. Give calibration_data=FILE.npy."
 
 Walk = Callable[[Recorder, list[Value]], list[Value]]  # runs the file's nodes, from its inputs to its outputs
 
@@ -30,16 +31,11 @@ class Graph:
         if not inputs:
             raise ToolgenError(f"{path}: the model has no inputs. Convert it again.")
         self.path, self._inputs, self._walk, self._advice = path, inputs, walk, advice
-        self._warnings: list[str] = []
 
     def source(self, data: Path | None) -> Source:
-        try:
-            dataset = samples.read(data, self.path, self._inputs) if data else self._stand_in_samples()
-        except ToolgenError:
-            self.replay(None)  # an operator that is not supported matters more than any fault of the samples
-            raise
-        module = self.replay(dataset)
-        return Source(self.path, module, dataset, keeps_layout=True, warnings=self._warnings)
+        dataset = self._samples(data) if data else self._stand_in_samples()
+        module, noise = self.replay(dataset), [] if data else [f"{self.path.name} {MEASURED_ON_NOISE}"]
+        return Source(self.path, module, dataset, keeps_layout=True, warnings=[*module.warnings, *noise])
 
     def replay(self, dataset: Dataset | None) -> Replay:
         """With no samples, only what needs none is checked, and the module cannot run."""
@@ -58,15 +54,14 @@ class Graph:
         self._refuse([call for call in calls if call.problem])
         if any(isinstance(value.example, list) for value in outputs):
             raise ToolgenError(f"{self.path}: an output is a sequence. Make the model return its tensors one by one.")
-        self._warnings += [
+        recorder.warnings += [
             f"{self.path.name} takes a branch or a shape from its input '{declared.name}', which is "
             f"{value.example.tolist()} in every sample. It is compiled for that value, whatever the caller passes."
             for declared, value in zip(self._inputs, inputs, strict=True)
             if value in recorder.assumed
         ]
-        self._warnings += recorder.warnings
         patterns.rewrite(calls)
-        return Replay(needed(calls, results), inputs, outputs, recorder.states)
+        return Replay(needed(calls, results), inputs, outputs, recorder.states, recorder.warnings)
 
     def _refuse(self, failed: list[Call]) -> None:
         by_problem: dict[str, list[str]] = {}
@@ -80,21 +75,24 @@ class Graph:
             heading = f"{self.path}: these operators cannot be compiled:"
             raise ToolgenError("\n".join([heading, *lines]) + f"{_and_more(list(by_problem))}\n{self._advice}")
 
+    def _samples(self, data: Path) -> Dataset:
+        try:
+            return samples.read(data, self.path, self._inputs)
+        except ToolgenError:
+            self.replay(None)  # an operator that is not supported matters more than any fault of the samples
+            raise
+
     def _stand_in_samples(self) -> Dataset:
         """A file that gives every tensor a scale needs samples only for its tests, so noise will do."""
-        if blank := samples.blank(self._inputs):
-            try:
-                module = self.replay(blank)
-            except ToolgenError:
-                if all(isinstance(extent, int) for declared in self._inputs for extent in (declared.shape or ())[1:]):
-                    raise
-            else:
-                if (ranges := quantized.input_ranges(module)) and not self._warnings:
-                    self._warnings.append(
-                        f"{self.path.name} brings its scales but no samples, so its accuracy is measured on noise. "
-                        "Give typical inputs with calibration_data=FILE.npy."
-                    )
-                    return samples.noise(blank, ranges, np.random.default_rng(0))
+        blank = samples.blank(self._inputs)
+        try:
+            module = self.replay(blank)
+        except ToolgenError:
+            if not any(declared.is_dynamic for declared in self._inputs):
+                raise
+            module, blank = self.replay(None), None  # the guess that the dynamic axis is a batch may be at fault
+        if blank and (ranges := quantized.input_ranges(module)):
+            return samples.noise(blank, ranges, np.random.default_rng(0))
         raise ToolgenError(f"{self.path} needs typical inputs to be quantised. {samples.advice(self._inputs)}")
 
 

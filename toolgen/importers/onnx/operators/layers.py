@@ -33,7 +33,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, weight = a.T if transA else a, b if transB else b.T
+    a, weight = a.t() if transA else a, b if transB else b.t()
     if c is not None and alpha == beta == 1 and c.shape in ((len(weight),), (1, len(weight))):
         return F.linear(a, weight, c.reshape(-1))
     product = F.linear(a, weight) if alpha == 1 else F.linear(a, weight) * alpha

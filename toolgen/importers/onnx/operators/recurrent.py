@@ -42,26 +42,30 @@ class Cell:
     activations: Sequence[Callable[[Tensor], Tensor]]
     couples_gates: bool  # an LSTM forgets as much as it takes in
     resets_first: bool  # a GRU resets its state before the product, not after
+    clip: float | None  # bounds the sums of the gates
     is_torchs: bool
+
+    def activate(self, index: int, total: Tensor) -> Tensor:
+        return self.activations[index](total.clamp(-self.clip, self.clip) if self.clip else total)
 
     def step(self, gates: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor, peepholes: Any) -> list[Tensor]:
         """`gates` is the input's share."""
-        f, h, size = self.activations, state[0], state[0].shape[-1]
+        f, h, size = self.activate, state[0], state[0].shape[-1]
         if self.kind == "rnn":
-            return [f[0](gates + F.linear(h, weight, bias))]
+            return [f(0, gates + F.linear(h, weight, bias))]
         if self.kind == "gru":
-            z, r = f[0](gates[:, :-size] + F.linear(h, weight[:-size], bias[:-size])).chunk(2, 1)
+            z, r = f(0, gates[:, :-size] + F.linear(h, weight[:-size], bias[:-size])).chunk(2, 1)
             recalled = F.linear(r * h if self.resets_first else h, weight[-size:], bias[-size:])
-            new = f[1](gates[:, -size:] + (recalled if self.resets_first else r * recalled))
+            new = f(1, gates[:, -size:] + (recalled if self.resets_first else r * recalled))
             return [new + z * (h - new)]
         i, o, forget, new = (gates + F.linear(h, weight, bias)).chunk(4, 1)
 
         def gate(total: Tensor, index: int, c: Tensor) -> Tensor:
-            return f[0](total if peepholes is None else total + peepholes.reshape(3, size)[index] * c)
+            return f(0, total if peepholes is None else total + peepholes.reshape(3, size)[index] * c)
 
         i = gate(i, 0, state[1])
-        c = (1 - i if self.couples_gates else gate(forget, 2, state[1])) * state[1] + i * f[1](new)
-        return [gate(o, 1, c) * f[2](c), c]
+        c = (1 - i if self.couples_gates else gate(forget, 2, state[1])) * state[1] + i * f(1, new)
+        return [gate(o, 1, c) * self.activations[2](c), c]
 
 
 def recurrent(
@@ -95,13 +99,13 @@ def recurrent(
         peepholes = None
     directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     names = [name.lower() for name in activations] or usual * len(directions)
-    functions = list(_activations(names, [iter(activation_alpha), iter(activation_beta)], clip))
+    functions = list(_activations(names, [iter(activation_alpha), iter(activation_beta)]))
     resets_first, cells = kind == "gru" and not linear_before_reset, []
     is_plain = kind != "rnn" and not (lengths or peepholes or clip or input_forget or resets_first)
     for index, is_reversed in enumerate(directions):
         own = slice(index * len(usual), (index + 1) * len(usual))
         is_torchs = is_plain and names[own] == usual
-        cells.append(Cell(kind, is_reversed, functions[own], bool(input_forget), resets_first, is_torchs))
+        cells.append(Cell(kind, is_reversed, functions[own], bool(input_forget), resets_first, clip, is_torchs))
     return recorder.call_many(_layer, cells, bool(layout), x, weight, recurrence, bias, lengths, peepholes, h, c)
 
 
@@ -109,15 +113,15 @@ for name in USUAL:
     operator(name.upper())(partial(recurrent, name))
 
 
-def _activations(names: Sequence[str], given: list[Iterator[float]], clip: float | None) -> Iterator[Any]:
+def _activations(names: Sequence[str], given: list[Iterator[float]]) -> Iterator[Any]:
     for name in names:
         function, defaults = ACTIVATIONS[name]
         settings = [next(values, default) for values, default in zip(given, defaults, strict=False)]
-        yield partial(_activate, function, settings, clip)
+        yield partial(_activate, function, settings)
 
 
-def _activate(function: Callable[..., Tensor], settings: list[float], clip: float | None, x: Tensor) -> Tensor:
-    return function(x.clamp(-clip, clip) if clip else x, *settings)
+def _activate(function: Callable[..., Tensor], settings: list[float], x: Tensor) -> Tensor:
+    return function(x, *settings)
 
 
 def _layer(
