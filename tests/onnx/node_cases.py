@@ -26,9 +26,11 @@ FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
 TAKEN = {*OPERATORS, *importer.EXPANDED, "If"}
 WANTS_CONSTANTS = re.compile("must be constant|depends on the data|depend on the input")
 
-# Here onnxruntime is the judge. The first cases wrap where the standard saturates; the others do not align the corners.
-ONNXRUNTIME_DIFFERS = re.compile(r"qlinearmatmul_.D_int8_float32|resize_downsample_scales_(linear|cubic)_align_corners")
-NOT_JUDGED = re.compile(r"qlinearmatmul_.D_int8_float16")  # they wrap too, and onnxruntime cannot run them
+# Cases that onnxruntime itself does not meet. Models are validated with it, so here it is the judge.
+ONNXRUNTIME_DIFFERS = re.compile(
+    r"qlinearmatmul_.D_int8_float32|resize_downsample_scales_(linear|cubic)_align_corners|maxunpool_export_with_output_shape"
+)
+NOT_JUDGED = re.compile(r"qlinearmatmul_.D_int8_float16")  # they wrap instead of saturating; onnxruntime has no kernel
 
 
 @dataclass

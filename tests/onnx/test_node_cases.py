@@ -11,7 +11,7 @@ from toolgen.importers.onnx.operators import OPERATORS
 # What docs/onnx.md says is refused: 8-bit floats and smaller types, training, and a few rare forms.
 REFUSED = re.compile(
     r"_to_(FLOAT[48]|U?INT[24])|quantizelinear_(e4m3|e5m2|float4)|training|dynamicquantizelinear"
-    r"|crop_and_resize|maxpool_with_argmax|col2im_5d|reduce_(max|min)_empty_set"
+    r"|crop_and_resize|argmax_2d_precomputed_strides|col2im_5d|reduce_(max|min)_empty_set"
 )
 # The package has no case for these. test_operators.py and test_quantized.py do.
 WITHOUT_CASE = re.compile(r"com\.microsoft\.|Sequence|Erfc|GlobalLpPool")

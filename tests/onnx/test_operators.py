@@ -49,7 +49,7 @@ def conv_transpose(net, rng):
 def max_pool(net, rng):
     x, rank = image(net, rng)
     options = window(rng, rank)
-    return net.MaxPool(x, ceil_mode=rng.integers(2) * ("pads" in options), **options)
+    return net.MaxPool(x, results=rng.integers(1, 3), ceil_mode=rng.integers(2) * ("pads" in options), **options)
 
 
 def average_pool(net, rng):

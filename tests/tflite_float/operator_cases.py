@@ -402,3 +402,16 @@ def _(f, name):
     outputs = [f.tensor(shape) for shape in ((1, 6, 4), (1, 6), (1, 6), (1,))]
     operands = [f.real(1, 20, 4), f.real(1, 20, 3 + f.pick(0, 1), positive=True), anchors]
     return f.op(name, operands, outputs, custom=flexbuffers.Dumps(options))
+
+
+@case("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def _(f, name):
+    has_scores = name.endswith("5")
+    settings = [f.constant(8), *(f.constant(np.float32(x)) for x in (0.1, 0.5, 0)[: 2 + has_scores])]
+    outputs = [f.tensor((8,), "int32"), *[f.tensor((8,))][:has_scores], f.tensor((), "int32")]
+    return f.op(name, [f.real(20, 4), f.real(20), *settings], outputs)
+
+
+@case("DYNAMIC_UPDATE_SLICE")
+def _(f, name):
+    return f.layer(name, [f.real(4, 2, 5), f.real(2, 2, 3), f.indices(5, 3)], (4, 2, 5))

@@ -11,6 +11,7 @@ from tests.support.tflite_files import run_tflm
 from tests.tflite_float.operator_cases import CASES, build
 from toolgen.importers.tflite import file
 from toolgen.importers.tflite_float import importer
+from toolgen.importers.tflite_float.operators import OPERATORS
 
 MANY_FORMS = ("CONV", "POOL", "RESIZE", "STRIDED_SLICE", "LSTM", "Detection")
 
@@ -23,6 +24,21 @@ def local_response_norm(x, radius, bias, alpha, beta):
 def gelu(x, approximate):
     inner = np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)) if approximate else np.vectorize(math.erf)(x / 2**0.5)
     return x * (1 + inner) / 2
+
+
+def suppress(boxes, scores, count, overlap, lowest, *sigma):
+    low, high, kept = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:]), []
+    areas = (high - low).prod(1)
+    for box in np.argsort(-scores):
+        shared = (np.minimum(high[box], high[kept]) - np.maximum(low[box], low[kept])).clip(0).prod(1)
+        if (
+            scores[box] > lowest
+            and len(kept) < count
+            and (shared / (areas[box] + areas[kept] - shared) <= overlap).all()
+        ):
+            kept.append(box)
+    rows = [np.pad(row, (0, count - len(kept))) for row in (np.int32(kept), scores[kept])]
+    return [*rows[: 1 + len(sigma)], np.int32(len(kept))]
 
 
 # The definitions of what the wheel has no kernel for. They take the model's inputs, its constants, and the options.
@@ -47,6 +63,8 @@ DEFINITIONS = {
     "CONV_3D": lambda x, w, **options: np.einsum(
         "ndhwcijk,ijkco->ndhwo", sliding_window_view(x, w.shape[:3], (1, 2, 3)), w
     ),
+    "NON_MAX_SUPPRESSION_V4": suppress,
+    "NON_MAX_SUPPRESSION_V5": suppress,
     "BITWISE_XOR": np.bitwise_xor,
     "RIGHT_SHIFT": np.right_shift,
     "FAKE_QUANT": lambda x, **options: np.round(x.clip(-1, 2.75) * 4) / 4,
@@ -66,6 +84,10 @@ def expected(name, data, samples):
     constants = [x.data for operator in operators for x in operator.inputs if x and x.data is not None]
     results = (DEFINITIONS[name](*sample, *constants, **operators[-1].options) for sample in samples)
     return [result if isinstance(result, list) else [result] for result in results]
+
+
+def test_every_operator_has_a_case():
+    assert not OPERATORS.keys() - CASES.keys() - {"COMPLEX_ABS", "REAL", "IMAG"}  # which RFFT2D's has
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from toolgen.importers.replay.quantized import moves
 from toolgen.importers.torch.tracing import Unsupported
 
 
@@ -73,6 +74,7 @@ def convolve_transposed(x: Tensor, weight: Tensor, bias: Tensor | None, slides: 
     return y + bias.reshape(-1, *[1] * len(slides)) if grows and bias is not None else y
 
 
+@moves
 def max_pool(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     kernel, stride, dilation, before, after = _fields(x, slides, "kernel", "stride", "dilation", "before", "after")
     pool, real, ceil_mode = getattr(F, f"max_pool{len(slides)}d"), x.float(), _ceil_mode(x, slides)

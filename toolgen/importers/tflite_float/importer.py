@@ -22,7 +22,7 @@ from toolgen.support.errors import ToolgenError
 
 MAX_PARAMETERS = 1 << 26
 STATEFUL = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-ADVICE = "Change those layers and convert the model again. docs/tflite.md lists what compiles."
+ADVICE = "Change those layers and convert the model again. docs/onnx.md lists what a float file may hold."
 
 Conversion = Callable[[Recorder, Value, file.Tensor], Value]
 

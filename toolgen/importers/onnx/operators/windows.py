@@ -13,7 +13,7 @@ from toolgen.importers.onnx.operators import OPERATORS as operator
 from toolgen.importers.replay import common, windows
 from toolgen.importers.replay.operators import Known
 from toolgen.importers.replay.program import Value
-from toolgen.importers.replay.quantized import moves, selects
+from toolgen.importers.replay.quantized import selects
 from toolgen.importers.replay.recorder import Recorder
 from toolgen.importers.replay.windows import Slide
 from toolgen.importers.torch.tracing import Unsupported
@@ -86,9 +86,9 @@ def conv_transpose(
 
 
 @operator("MaxPool")
-@moves
 def max_pool(
-    x: Tensor,
+    recorder: Recorder,
+    x: Value,
     *,
     kernel_shape: Sequence[int],
     auto_pad: str = "NOTSET",
@@ -97,8 +97,38 @@ def max_pool(
     pads: Ints = None,
     storage_order: int = 0,
     strides: Ints = None,
+    result_count: int,
+) -> list[Value]:
+    slides = _rounded(x.example, _slides(x.example, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
+    maxima = recorder.call(windows.max_pool, x, slides)
+    return [maxima] if result_count == 1 or storage_order else [maxima, recorder.call(_places_of_maxima, x, slides)]
+
+
+def _places_of_maxima(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    """torch counts within a padded channel, and ONNX through the whole tensor."""
+    before, after = [slide.before for slide in slides], [slide.after for slide in slides]
+    geometry = [s.kernel for s in slides], [s.stride for s in slides], 0, [s.dilation for s in slides]
+    pool = getattr(F, f"max_pool{len(slides)}d_with_indices")
+    _, places = pool(windows.pad(x.float(), before, after, -torch.inf), *geometry)
+    size = x.shape[2:].numel()
+    if any(before + after):
+        places = windows.pad(torch.arange(size).reshape(x.shape[2:]), before, after).flatten()[places]
+    return places + torch.arange(0, x.numel(), size).reshape(*x.shape[:2], *[1] * len(slides))
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    places: Tensor,
+    shape: Known = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Ints = None,
+    strides: Ints = None,
 ) -> Tensor:
-    return windows.max_pool(x, _rounded(x, _slides(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode))
+    pairs = zip(_slides(x, kernel_shape, strides, None, pads), x.shape[2:], strict=True)
+    shape = shape or [*x.shape[:2], *((extent - 1) * s.stride + s.kernel - s.before - s.after for s, extent in pairs)]
+    return torch.zeros(math.prod(shape)).scatter(0, places.flatten(), x.flatten()).reshape(shape)
 
 
 @operator("AveragePool")

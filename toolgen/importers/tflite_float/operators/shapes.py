@@ -137,6 +137,19 @@ def strided_slice(x: Tensor, begin: Known, end: Known, strides: Known, *, option
     return x
 
 
+@operator("DYNAMIC_UPDATE_SLICE")
+def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    def put(x: Tensor, axis: int) -> Tensor:
+        if x.shape == update.shape:
+            return update
+        if not (room := x.shape[axis] - update.shape[axis]):
+            return put(x, axis + 1)
+        line = starts[axis].long().clamp(0, room) + torch.arange(update.shape[axis])
+        return x.index_copy(axis, line, put(x.index_select(axis, line), axis + 1))
+
+    return put(x, 0)
+
+
 @operator("PAD", "PADV2")
 def pad(x: Tensor, pairs: Known, value: Known = 0) -> Tensor:
     before, after = zip(*pairs, strict=True)

@@ -1,0 +1,17 @@
+import re
+
+from tests.support.project import ROOT
+from toolgen.importers.onnx import importer
+from toolgen.importers.onnx.operators import OPERATORS
+from toolgen.importers.tflite_float.operators import OPERATORS as TFLITE_OPERATORS
+
+
+def listed(heading):
+    section = (ROOT / "docs/onnx.md").read_text().split(f"## {heading}\n")[1].split("\n\n")[0]
+    return set(re.findall(r"`(\w+)`", section))
+
+
+def test_the_tables_list_the_operators_of_the_code():
+    assert listed("ONNX operators") == {name.split(".")[-1] for name in (*OPERATORS, *importer.EXPANDED, "If")}
+    variables = {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
+    assert listed("Float .tflite operators") == {*TFLITE_OPERATORS, *variables}
