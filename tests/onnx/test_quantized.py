@@ -73,6 +73,18 @@ def test_qdq_keeps_its_scales_and_weights_whatever_the_samples(tmp_path):
     assert "table" not in exported.operators
 
 
+def test_an_input_takes_the_scale_of_a_later_quantiser_only_if_nothing_else_reads_it(tmp_path):
+    for has_other_reader in (False, True):
+        net, grid = Net(), (0.01, np.uint8(100))
+        x = net.input("x", [1, 3, 8, 8])
+        y = net.DequantizeLinear(net.Flatten(net.QuantizeLinear(net.Transpose(x), *grid)), *grid)
+        path = net.save(tmp_path / "model.onnx", net.Sigmoid(y), *[net.Tanh(x)][:has_other_reader])
+        exported = replays.export(path, SAMPLES, precision="int8")
+        quant = exported.graph.inputs[0].quant
+        assert ((quant.scale, quant.zero_point) == (np.float32(0.01), -28)) != has_other_reader
+        assert sqnr(judged(path), exported.decoded(exported.stored_outputs(exported.samples.calibration))[0]) > 40
+
+
 def test_a_file_with_every_scale_needs_no_samples(tmp_path):
     exported = export_file(path := quantised(tmp_path), precision="int8")
     calls = exported.samples.calibration

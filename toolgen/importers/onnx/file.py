@@ -43,8 +43,8 @@ def read(path: Path) -> onnx.ModelProto:
         if not path.is_file():
             raise ToolgenError(f"{path} is not a file")
         data = path.read_bytes()
-    except OSError as error:
-        raise ToolgenError(f"cannot read {path}: {error.strerror}") from None
+    except (OSError, MemoryError) as error:
+        raise ToolgenError(f"cannot read {path}: {getattr(error, 'strerror', 'not enough memory')}") from None
     if data.startswith(b"version https://git-lfs"):
         raise ToolgenError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
     try:

@@ -22,6 +22,7 @@ from toolgen.support.errors import ToolgenError
 
 MAX_DEPTH = 32
 MAX_OPERANDS = 4096
+ITEMS_PER_NODE = 32  # a long list counts as many nodes, since a function may repeat it
 # The standard defines these by other operators, and the onnx package carries the definitions.
 EXPANDED = (
     "AffineGrid", "Attention", "BlackmanWindow", "CenterCropPad", "HammingWindow", "HannWindow",
@@ -80,6 +81,7 @@ class _Walk:
         for proto in nodes:
             if max(len(proto.input), len(proto.output), len(proto.attribute)) > MAX_OPERANDS:
                 raise file.damaged(self._path, f"a node has more than {MAX_OPERANDS:,} inputs, outputs or attributes")
+            self._count((len(proto.input) + len(proto.output) + len(proto.attribute)) // ITEMS_PER_NODE)
             for name in proto.input:
                 readers[name].add(proto.op_type)
         for proto in _in_order(nodes):
@@ -165,6 +167,7 @@ class _Walk:
         return results
 
     def _attribute(self, attribute: AttributeProto) -> Any:
+        self._count((len(attribute.ints) + len(attribute.floats) + len(attribute.strings)) // ITEMS_PER_NODE)
         if attribute.type == AttributeProto.TENSOR:
             return self._constant(attribute.t)
         if attribute.type == AttributeProto.STRING:

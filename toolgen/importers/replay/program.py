@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,6 +74,14 @@ def needed(calls: Sequence[Call], results: Iterable[Value]) -> list[Call]:
         if call in live:
             live.update(operand.made_by for operand in call.operands)
     return [call for call in calls if call in live]
+
+
+def readers_of(calls: Iterable[Call]) -> dict[Value, list[Call]]:
+    readers = defaultdict(list)
+    for call in calls:
+        for operand in call.operands:
+            readers[operand].append(call)
+    return readers
 
 
 class Replay(nn.Module):

@@ -1,6 +1,5 @@
 """Quantised tensors in a float graph. They stay real numbers, marked with their scales for the quantiser to keep."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 import torchao.quantization.pt2e.quantize_pt2e  # noqa: F401  registers the operators of quantized_decomposed
 from torch import Tensor
 
-from toolgen.importers.replay.program import Call, Replay, Value
+from toolgen.importers.replay.program import Call, Replay, Value, readers_of
 from toolgen.importers.replay.recorder import Recorder
 from toolgen.importers.torch.tracing import Unsupported
 
@@ -44,6 +43,10 @@ class Grid:
             raise Unsupported(f"its scale is {self.scale}")
 
     @property
+    def steps(self) -> int:
+        return self.high - self.low
+
+    @property
     def bounds(self) -> tuple[float, float]:
         return (self.low - self.zero_point) * self.scale, (self.high - self.zero_point) * self.scale
 
@@ -51,7 +54,7 @@ class Grid:
 def snap(recorder: Recorder, x: Value, grid: Grid) -> Value:
     """The real value, rounded to the grid."""
     if grid not in x.rounded:
-        snapped = x.rounded[grid] = recorder.call(fake_quantize, x, grid, x.made_by is not None)
+        snapped = x.rounded[grid] = recorder.call(fake_quantize, x, grid)
         snapped.rounded[grid] = snapped
     return x.rounded[grid]
 
@@ -87,16 +90,20 @@ def weights(recorder: Recorder, stored: Value, scales: Tensor, zero_points: Tens
     return recorder.keep(_symmetric, Value(steps.to(torch.int8)), Value(scales.reshape(-1)), float(scales.max()), axis)
 
 
-def fake_quantize(x: Tensor, grid: Grid, clamps: bool) -> Tensor:
-    """The tracer takes only the scale from torch's pair of operators. The clamp often stands for a fused ReLU."""
-    steps = grid.high - grid.low
-    x = x.clamp(*grid.bounds) if clamps or steps != BYTE_STEPS else x
-    if steps <= BYTE_STEPS:
-        parameters = grid.scale, grid.zero_point, grid.low, grid.high, torch.int8 if grid.low else torch.uint8
-        x = decomposed.dequantize_per_tensor(decomposed.quantize_per_tensor(x, *parameters), *parameters)
+def fake_quantize(x: Tensor, grid: Grid) -> Tensor:
+    """The clamp often stands for a ReLU that the file has fused away."""
+    x = _marked(x.clamp(*grid.bounds), grid)
     # A coarser grid is part of what the model computes, whereas a finer one is left to the quantiser.
-    is_rounded = steps < BYTE_STEPS - 1 or (steps > BYTE_STEPS and not torch.compiler.is_exporting())
+    is_rounded = grid.steps < BYTE_STEPS - 1 or (grid.steps > BYTE_STEPS and not torch.compiler.is_exporting())
     return (x / grid.scale).round() * grid.scale if is_rounded else x
+
+
+def _marked(x: Tensor, grid: Grid) -> Tensor:
+    """From this pair of operators the tracer takes the scale, and nothing else."""
+    if grid.steps > BYTE_STEPS:
+        return x
+    parameters = grid.scale, grid.zero_point, grid.low, grid.high, torch.int8 if grid.low else torch.uint8
+    return decomposed.dequantize_per_tensor(decomposed.quantize_per_tensor(x, *parameters), *parameters)
 
 
 def _to_integers(x: Tensor, grid: Grid, dtype: torch.dtype) -> Tensor:
@@ -114,24 +121,37 @@ def _symmetric(stored: Tensor, scales: Tensor, largest: float, axis: int) -> Ten
     return by_channel.movedim(0, axis)
 
 
+def mark_inputs(calls: list[Call], inputs: list[Value], outputs: list[Value]) -> list[Call]:
+    """An input that is only ever read quantised takes that scale itself."""
+    readers, marks = readers_of(calls), []
+    for x in inputs:
+        value = x
+        while len(readers[value]) == 1 and value not in outputs:
+            (call,) = readers[value]
+            if call.function is fake_quantize:
+                marks.append(Call(call.names, _marked, (x, call.args[1]), results=[x]))
+            if call.function not in MOVES:
+                break
+            value = call.results[0]
+    return marks + calls
+
+
 def input_ranges(module: Replay) -> list[tuple[float, float]] | None:
     """The range of each input, if the file gives a scale to every tensor that needs one."""
-    readers: dict[Value, list[Call]] = defaultdict(list)
-    for call in module.calls:
-        for operand in call.operands:
-            readers[operand].append(call)
+    calls = [call for call in module.calls if call.function is not _marked]
+    readers = readers_of(calls)
     grids: dict[Value, Grid] = {}  # of the values that are on a grid, or are about to be put on one
-    for call in reversed(module.calls):
+    for call in reversed(calls):
         grid = call.args[1] if call.function in (fake_quantize, _from_integers) else None
         grid = grid or (grids.get(call.results[0]) if call.function in SELECTS else None)
         if grid:
             grids |= {x: grid for x in call.operands if len(readers[x]) == 1 and x not in module.outputs}
     scaled = set(grids)
-    for call in module.calls:
+    for call in calls:
         takes_scaled = all(x in scaled or x.is_constant for x in call.operands)
         if call.function in (fake_quantize, _to_integers) or (call.function in SELECTS and takes_scaled):
             scaled.update(call.results)
-    made = [x for call in module.calls for x in call.results if x.sources and (readers[x] or x in module.outputs)]
+    made = [x for call in calls for x in call.results if x.sources and (readers[x] or x in module.outputs)]
     if not scaled.issuperset(made) or not all(x in grids for x in module.inputs):
         return None
     return [grids[x].bounds if x.example.is_floating_point() else (grids[x].low, grids[x].high) for x in module.inputs]

@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from toolgen.importers.replay.budget import Budget, Exhausted
 from toolgen.importers.replay.operators import Known, Operand, Operator
 from toolgen.importers.replay.program import Call, State, Value
+from toolgen.importers.torch.capture import MAX_OPERATORS
 from toolgen.importers.torch.tracing import Unsupported
 
 MAX_KNOWN = 1 << 16
@@ -144,6 +145,8 @@ class Recorder:
             call.results.append(Value(example, sources, call) if is_recorded else Value(example))
         if any(result.made_by for result in call.results):
             self.calls.append(call)
+        if len(self.calls) > MAX_OPERATORS:
+            raise Exhausted(f"the model has more than the limit of {MAX_OPERATORS:,} operators")
         return list(call.results)
 
     def keep(self, function: Callable[..., Any], *args: Any) -> Value:

@@ -47,6 +47,8 @@ class Graph:
         try:
             with capped(MAX_BYTES), torch.no_grad():
                 outputs = self._walk(recorder, inputs)
+        except MemoryError:
+            raise ToolgenError(f"{self.path}: there is not enough memory for its weights") from None
         except Exhausted as error:
             raise ToolgenError(f"{self.path}: {error}, at '{recorder.names[0]}'. Use a smaller model.") from None
         results = [*outputs, *(state.current for state in recorder.states)]
@@ -61,7 +63,8 @@ class Graph:
             if value in recorder.assumed
         ]
         patterns.rewrite(calls)
-        return Replay(needed(calls, results), inputs, outputs, recorder.states, recorder.warnings)
+        calls = quantized.mark_inputs(needed(calls, results), inputs, results)
+        return Replay(calls, inputs, outputs, recorder.states, recorder.warnings)
 
     def _refuse(self, failed: list[Call]) -> None:
         by_problem: dict[str, list[str]] = {}
