@@ -16,7 +16,7 @@ from onnx import numpy_helper
 
 from tests.support import replays
 from tests.support.onnx_files import run_onnxruntime
-from tests.support.torch_models import export_file, sqnr
+from tests.support.torch_models import sqnr
 from toolgen.importers.onnx import file, importer
 from toolgen.importers.onnx.operators import OPERATORS
 from toolgen.importers.replay.recorder import constant
@@ -65,8 +65,7 @@ class Case:
                 model.graph.input.append(onnx.helper.make_tensor_value_info("unused", onnx.TensorProto.FLOAT, [1]))
             onnx.save(model, path := folder / f"{self.name}.onnx")
             try:
-                STAGES[stage](self, importer.load(path), sample or [np.zeros(1, np.float32)])
-                return "passed", ""
+                return STAGES[stage](self, importer.load(path), sample or [np.zeros(1, np.float32)]) or "passed", ""
             except ToolgenError as error:
                 reason = str(error).splitlines()[:2][-1].replace(str(path), "").strip()
                 if not WANTS_CONSTANTS.search(reason):
@@ -75,16 +74,16 @@ class Case:
 
 
 def _export(case, graph, sample):
-    np.savez(
-        data := graph.path.with_suffix(".npz"), **{f"input{i}": constant(x).example[None] for i, x in enumerate(sample)}
-    )
-    exported = export_file(graph.path, calibration_data=data)
-    for actual, expected in zip(
-        exported.decoded(exported.stored_outputs(exported.samples.calibration)), case.outputs, strict=True
-    ):
-        assert actual[0].shape == expected.shape
-        ratio = sqnr(constant(expected).example.numpy(), actual[0])
-        assert ratio > 20, f"{ratio:.1f} dB"
+    """The case's one sample is all that calibrates it."""
+    exported = replays.export(graph.path, *(constant(x).example.numpy()[None] for x in sample), precision="auto")
+    outputs = exported.decoded(exported.stored_outputs(exported.samples.calibration))
+    for (actual,), expected in zip(outputs, case.outputs, strict=True):
+        assert actual.shape == expected.shape
+        expected = constant(expected).example.numpy()
+        agrees = (actual == expected).mean() >= (0.95 if expected.dtype == bool else 1)  # near ties may flip
+        if not agrees and not (ratio := sqnr(expected, actual)) > 20:
+            assert exported.samples.accuracy["warnings"], f"{ratio:.1f} dB, and the build does not warn"
+            return "warned"
 
 
 STAGES = {

@@ -61,7 +61,7 @@ def test_both_of_torchs_exporters(options, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(model, (torch.tensor(x[:1]),), path, **options)
     assert path.with_suffix(".onnx.data").exists() == options["dynamo"]
-    exported = replays.export(path, x, precision="int8")  # the samples leave out the batch axis
+    exported = replays.export(path, x)  # the samples leave out the batch axis
     assert min(ratios(exported, path, exported.on_target())) > 24
     counts = Counter(exported.operators)
     assert (counts["lstm"], counts["gru"], counts["norm"]) == (2, 1, 1) and not exported.float_layers
@@ -115,11 +115,19 @@ def test_a_norm_in_pieces_becomes_one_layer_and_nothing_else_does(norm, tmp_path
 def test_layers_carry_the_files_names(tmp_path):
     path, x = keras_style(tmp_path / "keras.onnx", moments), normal(12, 1, 8, 8, 3)
     matmul = next(node for node in onnx.load(path).graph.node if node.op_type == "MatMul")
-    exported = replays.export(path, x, precision="int8", keep_float=("*/conv2d/*", matmul.output[0]))
+    exported = replays.export(path, x, keep_float=("*/conv2d/*", matmul.output[0]))
     assert {"model/conv2d/Conv2D", "model/dense/MatMul"} <= exported.float_layers
     assert ratios(exported, path)[0] > 28
     with pytest.raises(ToolgenError, match="Did you mean model/dense/MatMul"):
         replays.export(path, x, keep_float=("model/dense/Matmul",))
+
+
+def test_token_ids_keep_their_type_and_state_their_range(tmp_path):
+    net = Net()
+    path = net.save(tmp_path / "words.onnx", net.Gather(normal(20, 8), net.input("ids", ["batch", "tokens"], "int64")))
+    exported = replays.export(path, np.arange(18).reshape(3, 6))
+    (port,) = exported.graph.inputs
+    assert (port.shape, port.dtype, port.limit) == ((1, 6), np.int64, 20) and ratios(exported, path)[0] > 35
 
 
 def test_functions_and_branches_on_shapes_fold_away(tmp_path):
@@ -159,7 +167,7 @@ def test_a_detector_gives_a_fixed_number_of_results(tmp_path):
     # Few distinct values, so that 8 bits keep their order and which boxes overlap.
     boxes = np.concatenate([rng.integers(0, 3, (6, 1, 12, 2)) * 4, np.full((6, 1, 12, 2), 3)], -1).astype("f")
     scores = rng.permuted(np.tile(np.arange(36) / 36 + 0.01, (6, 1)), axis=1).reshape(6, 1, 3, 12).astype("f")
-    exported = replays.export(path, boxes, scores, precision="int8")
+    exported = replays.export(path, boxes, scores)
     expected = run_onnxruntime(path, zip(boxes, scores, strict=True))
     for (wanted_rows, wanted_boxes), rows, kept in zip(expected, *exported.decoded(exported.on_target()), strict=True):
         assert 3 < (count := len(wanted_rows)) < 12

@@ -62,7 +62,7 @@ def judged(path, samples=SAMPLES):
 def test_qdq_keeps_its_scales_and_weights_whatever_the_samples(tmp_path):
     path = quantised(tmp_path, per_channel=True)
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load(path).graph.initializer}
-    exported = replays.export(path, SAMPLES * 1.5, precision="int8")  # which saturate, and would give other scales
+    exported = replays.export(path, SAMPLES * 1.5)  # which saturate, and would give other scales
     (x,), (y,) = exported.graph.inputs, exported.graph.outputs
     assert (x.quant.scale, x.quant.zero_point) == (stored["x_scale"], stored["x_zero_point"])
     layers = [node.op for node in exported.graph.nodes if hasattr(node.op, "weights")]
@@ -79,14 +79,14 @@ def test_an_input_takes_the_scale_of_a_later_quantiser_only_if_nothing_else_read
         x = net.input("x", [1, 3, 8, 8])
         y = net.DequantizeLinear(net.Flatten(net.QuantizeLinear(net.Transpose(x), *grid)), *grid)
         path = net.save(tmp_path / "model.onnx", net.Sigmoid(y), *[net.Tanh(x)][:has_other_reader])
-        exported = replays.export(path, SAMPLES, precision="int8")
+        exported = replays.export(path, SAMPLES)
         quant = exported.graph.inputs[0].quant
         assert ((quant.scale, quant.zero_point) == (np.float32(0.01), -28)) != has_other_reader
         assert sqnr(judged(path), exported.decoded(exported.stored_outputs(exported.samples.calibration))[0]) > 40
 
 
 def test_a_file_with_every_scale_needs_no_samples(tmp_path):
-    exported = export_file(path := quantised(tmp_path), precision="int8")
+    exported = export_file(path := quantised(tmp_path))
     calls = exported.samples.calibration
     assert sqnr(judged(path, calls.inputs[0]), exported.decoded(exported.stored_outputs(calls))[0]) > 40
     assert "measured on noise" in importer.load(path).source(None).warnings[0]
@@ -106,7 +106,7 @@ def test_other_quantised_forms(options, tmp_path):
         quantization.quantize_dynamic(
             float_file(tmp_path, True), path := tmp_path / "dynamic.onnx", weight_type=QuantType.QUInt8
         )
-    exported = replays.export(path, SAMPLES, precision="int8")
+    exported = replays.export(path, SAMPLES)
     calls = exported.samples.calibration
     assert sqnr(judged(path), calls.float_outputs[0]) > 30
     assert sqnr(judged(path), exported.decoded(exported.stored_outputs(calls))[0]) > 23 and not exported.float_layers

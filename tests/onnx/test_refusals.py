@@ -126,6 +126,12 @@ def test_a_small_file_that_asks_for_much(build, message, tmp_path):
     assert message in refusal(net.save(tmp_path / "model.onnx", build(net, net.input("x", [1, 4]))), X)
 
 
+def test_a_division_that_overflows_wraps(tmp_path):
+    net = Net()
+    path = net.save(tmp_path / "model.onnx", net.Div(net.input("x", [2], "int64"), [-1, 2]))
+    assert replays.replayed(importer.load(path), [[np.array([-(2**63), -7])]])[0][0].tolist() == [-(2**63), -3]
+
+
 def test_functions_cannot_recur_or_multiply_without_end(tmp_path, monkeypatch):
     def model(callee):
         net, opsets = Net(), [helper.make_opsetid("", 17)]

@@ -45,7 +45,7 @@ def judged(data, x):
 def test_a_classifier(storage, tmp_path):
     (path := tmp_path / "classifier.tflite").write_bytes(classifier(storage))
     x = np.random.default_rng(0).normal(size=(12, 1, 8, 6, 3)).astype("f")
-    exported, expected = replays.export(path, x, precision="int8"), judged(classifier("float32"), x)
+    exported, expected = replays.export(path, x), judged(classifier("float32"), x)
     replays.assert_close([exported.samples.calibration.float_outputs], [expected])
     actual = exported.decoded(
         exported.on_target() if storage == "float32" else exported.stored_outputs(exported.samples.calibration)
@@ -67,7 +67,7 @@ def test_state_lasts_between_calls(name, tmp_path):
     data, samples = build(name, 0)
     (path := tmp_path / "stream.tflite").write_bytes(data)
     x = np.random.default_rng(0).normal(size=(12, *samples[0][0].shape)).astype("f")
-    exported, (expected,) = replays.export(path, x, precision="int8"), judged(data, x)
+    exported, (expected,) = replays.export(path, x), judged(data, x)
     without_state = np.concatenate([judged(data, row[None])[0] for row in x])
     assert sqnr(expected, exported.decoded(exported.stored_outputs(exported.samples.calibration))[0]) > 28
     assert sqnr(expected, without_state) < 20

@@ -28,7 +28,11 @@ def multiply(x: Tensor, y: Tensor) -> Tensor:
 
 
 def divide(x: Tensor, y: Tensor) -> Tensor:
-    return x / y if x.is_floating_point() else torch.div(x, y, rounding_mode="trunc")
+    if x.is_floating_point():
+        return x / y
+    if torch.compiler.is_exporting():
+        return torch.div(x, y, rounding_mode="trunc")
+    return (x - x.fmod(y)) // y  # torch's "trunc" ends the process on the lowest integer over -1
 
 
 def power(x: Tensor, exponent: Operand) -> Tensor:
