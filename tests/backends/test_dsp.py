@@ -184,6 +184,11 @@ def test_every_way_to_requantise_on_every_sum():
     for (multipliers, shifts, bias), clamp in product(factors, clamps):
         op = ops.Conv(weights, np.array(bias, np.int32), 0, ir.Requant(multipliers, shifts, *clamp), ir.Window((1, 1)))
         outputs += [net.add(op, x), net.add(replace(op, weights=weights[..., 1:2].copy()), x)]
+    for clamp in clamps:  # with so many channels, their addends are worked out from their shifts
+        requant = ir.Requant([half, full] * 30, [-1, -2, -4] * 20, *clamp)
+        outputs.append(
+            net.add(ops.Linear(weights[:, 0, 0].repeat(15, 0), np.arange(60, dtype=np.int32), 0, requant), x)
+        )
     ramp = np.arange(-128, 128).astype(np.int8).repeat(4).reshape(x.shape)
     check_each_layer(net.finish(*outputs), samples=[[ramp], [ramp[:, :, ::-1]]])
 

@@ -34,7 +34,10 @@ def _packed(
     """[groups, words]"""
     bias, words = filters.packed(arithmetic, steps, shape.reads_int8)
     parts = zip(*(np.split(array, groups) for array in (bias, words, arithmetic.scaling.parameters)), strict=True)
-    return np.array([gemm.pack(b if shape.has_bias else None, w, p, choice.channels) for b, w, p in parts])
+    requantiser = arithmetic.scaling.requantiser
+    header = np.array([requantiser.constants[index] for index in requantiser.operands], bias.dtype)
+    packed = (gemm.pack(b if shape.has_bias else None, w, p, choice.channels) for b, w, p in parts)
+    return np.array([np.concatenate([header, group]) for group in packed])
 
 
 class Direct(Weighted):
@@ -65,7 +68,7 @@ class Direct(Weighted):
             pixel_stride=self.window.stride[1] * self.layer.input[3] * size,
             output_stride=channels * self.y.dtype.itemsize,
             requantiser=arithmetic.scaling.requantiser, reads_int8=self.x.dtype == INT8,
-        )  # fmt: skip
+        ).with_header()  # fmt: skip
 
     @property
     def kind(self) -> str:
@@ -187,7 +190,7 @@ class Windowed(Buffered):
             form, self._steps(form), channels // self.layer.groups, self.column_stride * column_bytes,
             channels * self.y.dtype.itemsize, arithmetic.scaling.requantiser,
             self._runs, self.window.dilation[1] * column_bytes if self._runs > 1 else 0,
-        )  # fmt: skip
+        ).with_header()  # fmt: skip
 
     @cached_property
     def sheared(self) -> Sheared:

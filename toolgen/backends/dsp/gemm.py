@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import product
 
@@ -44,6 +44,12 @@ class Gemm:
     run_stride: int = 0
     reads_int8: bool = False  # and unpacks it in registers; otherwise the windows hold halfwords
     filter_stride: int = 0  # if the filters are plain rows, with neither bias nor parameters
+    has_header: bool = False  # the requantiser's operands come before the filters, so that layers can share a routine
+
+    def with_header(self) -> Gemm:
+        requantiser = self.requantiser
+        constants = (0 if index in requantiser.operands else each for index, each in enumerate(requantiser.constants))
+        return replace(self, requantiser=replace(requantiser, constants=tuple(constants)), has_header=True)
 
     @property
     def has_bias(self) -> bool:
@@ -135,6 +141,8 @@ class _Template:
         spare = 0 if thrifty else free - self.inputs_at_once
         self.depth_in_register, spare = spare > 0, spare - self.has_depth_loop
         self.output_slot = None if spare > 1 else self.code.slot(OUTPUT.register)
+        operands = enumerate(gemm.requantiser.operands if gemm.has_header else ())
+        self.header = {index: self.code.slot(self.code.load("ldr", FILTERS + WORD * at)) for at, index in operands}
 
         size = gemm.requantiser.size
         whole, rest = divmod(gemm.channels, channels)
@@ -159,7 +167,8 @@ class _Template:
         self.code.store("str", register, self.output_slot)
 
     def tile(self, first: int, channels: int) -> None:
-        gemm, code, filters = self.gemm, self.code, FILTERS + first * self.gemm.filter_bytes
+        gemm, code = self.gemm, self.code
+        filters = FILTERS + WORD * len(self.header) + first * gemm.filter_bytes
         is_wide, is_straight = gemm.requantiser.is_wide, gemm.runs == 1 and not self.has_depth_loop
         sums = [[Sum(code.scalar(), code.scalar() * is_wide) for _ in self.pixels] for _ in range(channels)]
         # Straight code loads a bias once, into the sum that is begun last, and begins the others from it.
@@ -233,6 +242,8 @@ class _Template:
         size, varying, output = requantiser.size, requantiser.varying, ""
 
         def fetch(channel: int, index: int) -> str:
+            if index in self.header:
+                return code.load("ldr", self.header[index])
             if (constant := requantiser.constants[index]) is not None:
                 return shared(constant) if requantiser.keeps_constants else code.temporary(constant)
             return code.load("ldr", parameters + WORD * (channel * len(varying) + varying.index(index)))

@@ -17,6 +17,8 @@ from toolgen.ir import Array, Requant, Rounding, ops
 from toolgen.ir.ops.recurrent import GATE_LIMIT
 from toolgen.ir.tensor import INT32
 
+MANY_CHANNELS = 48  # from here on, a word less for each is worth two more instructions
+
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
@@ -84,8 +86,12 @@ def short_scaling(requant: Requant, bounds: Bounds, scale_bits: int = 0) -> Scal
         addends = (halves << gained >> 32) + (requant.zero_point - clamp.origin << right)
         held = 1 << scale_bits + left
         if bounds.fit(32, held) and all(bounds.fit(64, held * scaled, addends + n << 32) for n in (1, -1 << gained)):
-            tie_bit = gained - 1 if has_ties else None
-            return _scaling(Short, clamp, (scaled, addends, right), left, lower_words != {0}, tie_bit)
+            form = left, lower_words != {0}, gained - 1 if has_ties else None
+            if len(right) >= MANY_CHANNELS and 0 < right.min() < right.max():
+                halves_up = 2 * (requant.zero_point - clamp.origin) + 1
+                if len(rests := set(addends - (halves_up << right - 1))) == 1:
+                    return _scaling(Short, clamp, (scaled, 0, right - 1), *form, (halves_up, *rests))
+            return _scaling(Short, clamp, (scaled, addends, right), *form)
     return None
 
 

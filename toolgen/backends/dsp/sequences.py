@@ -78,6 +78,11 @@ class Requantiser(ABC):
     def varying(self) -> list[int]:
         return [index for index, constant in enumerate(self.constants) if constant is None]
 
+    @property
+    def operands(self) -> list[int]:
+        """The constants whose values do not shape the code."""
+        return []
+
     @abstractmethod
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
         """For sums of one channel, the registers that then hold the results."""
@@ -100,10 +105,10 @@ class Requantiser(ABC):
             self.clamp.emit(code, x)
         return values
 
-    def _shift_and_clamp(self, code: Code, x: str, shift: str | int) -> str:
+    def _shift_and_clamp(self, code: Code, x: str, shift: str | int, more: int = 0) -> str:
         if isinstance(shift, str):
             code(f"asr {x}, {x}, {shift}")
-        self.clamp.emit(code, x, shift if isinstance(shift, int) else 0)
+        self.clamp.emit(code, x, shift if isinstance(shift, int) else more)
         return x
 
 
@@ -114,12 +119,22 @@ class Short(Requantiser):
     left_shift: int
     rounds: bool
     tie_bit: int | None  # negative sums lose this bit's worth, so that their ties go away from zero
+    # If given, the addend is (the first << the shift) + the second, and the stored shift is one short.
+    addend_terms: tuple[int, int] | None = None
 
     keeps_constants = True
 
+    @property
+    def operands(self) -> list[int]:
+        return [index for index in ((0,) if self.addend_terms else (0, 1)) if self.constants[index] is not None]
+
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
-        multiplier, addend = fetch(0), fetch(1)
+        multiplier, addend = fetch(0), "" if self.addend_terms else fetch(1)
         shift = fetch(2) if self.constants[2] is None else self.constants[2]
+        if self.addend_terms:
+            addend = code.temporary(self.addend_terms[0])
+            code(f"lsl {addend}, {addend}, {shift}")
+            code.add(addend, self.addend_terms[1])
         for x in (each.low for each in sums):
             if self.left_shift:
                 code(f"lsl {x}, {x}, #{self.left_shift}")
@@ -127,7 +142,7 @@ class Short(Requantiser):
             code(f"smmla{'r' * self.rounds} {x}, {x}, {multiplier}, {addend}")
             if sign:
                 code(f"add {x}, {x}, {sign}, lsl #{self.tie_bit}")
-            self._shift_and_clamp(code, x, shift)
+            self._shift_and_clamp(code, x, shift, more=int(bool(self.addend_terms)))
         return [each.low for each in sums]
 
 
