@@ -9,7 +9,8 @@ import numpy as np
 
 from toolgen.backends.c_text import c_type, define, loop_nest, plus, type_suffix
 from toolgen.backends.helium import gemm, lines
-from toolgen.backends.helium.gemm_routine import LARGEST_TILE, PARAMETERS, choose
+from toolgen.backends.helium.gemm_routine import PARAMETERS
+from toolgen.backends.helium.gemm_tiling import LARGEST_TILE, choose
 from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.requant import Factors, Scaling
 from toolgen.backends.helium.vectors import VECTOR_BYTES

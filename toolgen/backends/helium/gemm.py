@@ -1,7 +1,7 @@
-"""The matrix product behind every convolution and linear layer: its shape, its tiling, and the packing of its filters.
+"""The matrix product behind every convolution and linear layer: its shape, and the packing of its filters.
 
 A pixel's window is a few chunks: 16-byte vectors at fixed offsets from the pixel. An output is the sum of each chunk's
-dot product with the matching chunk of a filter. gemm_routine.py renders the loops:
+dot product with the matching chunk of a filter. gemm_tiling.py chooses the tile, and gemm_routine.py renders:
 
     for each tile of pixels
         for each block of 4 or 8 channels        the packed filters are read once, in order

@@ -1,64 +1,27 @@
-"""Render gemm.py's loops as assembly. The fastest tile depends on the shape, so several are rendered and timed."""
+"""Render gemm.py's loops as assembly.
+
+Each block has a start, its dot products, and a finish, which requantises and stores them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import count, product
 
-from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
+from toolgen.asm import Code, Pointer
 from toolgen.backends.helium.gemm import LANES, Gemm, Tile, blocks, passes
 from toolgen.backends.helium.requant import narrow_to, scale_long_sums
 from toolgen.backends.helium.vectors import VECTOR_BYTES, load_as, to_lanes
 
 PARAMETERS = "const void *input, void *output, const int8_t *filters"
-LARGEST_TILE = 4  # pixels
-LARGEST_DEPTHWISE_TILE = 5
-ACCUMULATORS, VECTOR_REGISTERS = 7, 8
 LONGEST_UNROLLED_WINDOW = 12  # chunks
-LONGEST_PIPELINED_WINDOW = 10  # chunks. Pipelining doubles the code, and saves a fixed time for each block
 LONGEST_UNROLLED_CHANNELS = 8  # blocks times chunks times pixels
 FEWEST_TILES_FOR_A_COMPACT_REST = 2  # the pixels left over after so many tiles get short code, not fast code
-FINALISTS = 6  # only these are scheduled, which is the slow part
-CYCLES_PER_INSTRUCTION_OF_CODE = 0.05  # so that a tile twice as long must be a little faster
 
 
-@dataclass(frozen=True)
-class Choice:
-    tile: Tile
-    routine: Routine
-
-    def cost(self, cycles: int) -> float:
-        return cycles + CYCLES_PER_INSTRUCTION_OF_CODE * self.routine.size
-
-
-@cache
-def choose(gemm: Gemm) -> Choice:
-    largest = 1 if gemm.long_sums else LARGEST_DEPTHWISE_TILE if gemm.group_channels == 1 else LARGEST_TILE
-    # A tile of one pixel is never the fastest, but always fits the registers.
-    choices = [*_choices(gemm, range(min(largest, gemm.pixels), 1, -1))] or [*_choices(gemm, [1])]
-    choices.sort(key=lambda each: each.cost(each.routine.least_cycles))
-    return min(choices[:FINALISTS], key=lambda each: each.cost(each.routine.cycles))
-
-
-def _choices(gemm: Gemm, pixel_counts: Iterable[int]) -> Iterator[Choice]:
-    """For each size of tile, the one with the most resident chunks that fits the registers."""
-    is_short = len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW
-    pipelined = len(gemm.chunks) <= LONGEST_PIPELINED_WINDOW and not gemm.long_sums
-    for pixels, channels in product(pixel_counts, (8, 4)):
-        if channels > max(gemm.channels, LANES) or (gemm.group_channels and channels % gemm.group_channels):
-            continue
-        if pixels * min(2, gemm.group_channels or 2) > ACCUMULATORS and len(gemm.chunks) > 1:
-            continue
-        spare = max(VECTOR_REGISTERS - 2 - pixels * channels // LANES, 0) + (pixels == 1)
-        most = min(pixels * len(gemm.chunks), spare) if is_short and not gemm.group_channels else 0
-        for resident in range(most, -1, -1):
-            tile = Tile(pixels, channels, resident, pipelined)
-            with suppress(OutOfRegisters):
-                yield Choice(tile, Routine((_LongSums if gemm.long_sums else _Template)(gemm, tile).code))
-                break
+def render(gemm: Gemm, tile: Tile) -> Code:
+    return (_LongSums if gemm.long_sums else _Template)(gemm, tile).code
 
 
 def _adjacent_runs(chunks: Sequence[int]) -> Iterator[range]:
@@ -87,7 +50,8 @@ class _Template:
         self.inputs, self.outputs, self.filters = self.pointers()
         if gemm.channels % LANES:
             self.code.first_lanes(gemm.channels % LANES, 32)
-        self.blocks, self.looped = list(blocks(gemm, tile)), gemm.channels // tile.channels
+        self.blocks = list(blocks(gemm, tile))
+        self.looped = gemm.channels // tile.channels  # so many blocks run in a loop; the others are unrolled
         if self.looped * len(gemm.chunks) * tile.pixels <= LONGEST_UNROLLED_CHANNELS or self.looped == 1:
             self.looped = 0
         tiles, sums = gemm.pixels // tile.pixels, self.new_sums(tile.pixels)
@@ -166,9 +130,10 @@ class _Template:
             self.finish(pixels, len(self.blocks) - 1, sums)
 
     def all_but_the_last_finish(self, pixels: range, last_sums: Sums) -> None:
+        """Every block of a tile. If the last one is unrolled, it is left unfinished in `last_sums`."""
         gemm, tile = self.gemm, self.tile
         staying = list(product(range(len(gemm.chunks)), pixels))[: tile.resident]
-        self.resident = {}
+        self.resident = {}  # so that `input` loads them
         self.resident = {(pixel, chunk): self.input(pixel, 0, 0, chunk) for chunk, pixel in staying}
         if self.looped:
             advance = {self.filters: self.filters_of(1).offset}

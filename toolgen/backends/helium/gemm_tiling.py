@@ -1,0 +1,58 @@
+"""Choose a GEMM's tile. The fastest depends on the shape, so several are rendered and timed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+from toolgen.asm import OutOfRegisters, Routine
+from toolgen.backends.helium.gemm import LANES, Gemm, Tile
+from toolgen.backends.helium.gemm_routine import LONGEST_UNROLLED_WINDOW, render
+
+LARGEST_TILE = 4  # pixels
+LARGEST_DEPTHWISE_TILE = 5
+ACCUMULATORS, VECTOR_REGISTERS = 7, 8
+LONGEST_PIPELINED_WINDOW = 10  # chunks. Pipelining doubles the code, and saves a fixed time for each block
+FINALISTS = 6  # only these are scheduled, which is the slow part
+CYCLES_PER_INSTRUCTION_OF_CODE = 0.05  # so that a tile twice as long must be a little faster
+
+
+@dataclass(frozen=True)
+class Choice:
+    tile: Tile
+    routine: Routine
+
+    def cost(self, cycles: int) -> float:
+        return cycles + CYCLES_PER_INSTRUCTION_OF_CODE * self.routine.size
+
+
+@cache
+def choose(gemm: Gemm) -> Choice:
+    largest = 1 if gemm.long_sums else LARGEST_DEPTHWISE_TILE if gemm.group_channels == 1 else LARGEST_TILE
+    # A tile of one pixel is never the fastest, but always fits the registers.
+    choices = [*_choices(gemm, range(min(largest, gemm.pixels), 1, -1))] or [*_choices(gemm, [1])]
+    choices.sort(key=lambda each: each.cost(each.routine.least_cycles))
+    return min(choices[:FINALISTS], key=lambda each: each.cost(each.routine.cycles))
+
+
+def _choices(gemm: Gemm, pixel_counts: Iterable[int]) -> Iterator[Choice]:
+    """For each size of tile, the one with the most resident chunks that fits the registers."""
+    is_short = len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW
+    pipelined = len(gemm.chunks) <= LONGEST_PIPELINED_WINDOW and not gemm.long_sums
+    for pixels, channels in product(pixel_counts, (8, 4)):
+        if channels > max(gemm.channels, LANES) or (gemm.group_channels and channels % gemm.group_channels):
+            continue
+        channels_in_a_pass = 1 if gemm.group_channels == 1 else 2
+        if pixels * channels_in_a_pass > ACCUMULATORS and len(gemm.chunks) > 1:
+            continue
+        streaming = 1 if pixels == 1 else 2  # vectors that the filters pass through
+        spare = max(VECTOR_REGISTERS - streaming - pixels * channels // LANES, 0)
+        most = min(pixels * len(gemm.chunks), spare) if is_short and not gemm.group_channels else 0
+        for resident in range(most, -1, -1):
+            tile = Tile(pixels, channels, resident, pipelined)
+            with suppress(OutOfRegisters):
+                yield Choice(tile, Routine(render(gemm, tile)))
+                break
