@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bench.audio import audio_and_float
 from bench.building import CORES, M55, ROOT, Build, Options, main, on_each_kernel_set
 from bench.targets import TFLM_SPEED_UPS, Case, Figures, against_executorch, against_tflm
 from toolgen.report.table import table
@@ -16,8 +17,8 @@ COLUMNS = (
 def benchmark(options: Options) -> list[str]:
     rows, missed, cases = [], [], _cases(options)
     for case in cases:
-        print(f"measuring {case.model.stem} on {case.board}", flush=True)
-        ours, *others = on_each_kernel_set(case.model, options | case.options | {"board": case.board})
+        print(f"measuring {case.name} on {case.board}", flush=True)
+        ours, *others = on_each_kernel_set(case.model, case.name, options | case.options | {"board": case.board})
         measured = {OURS: _measure(ours)} | {_label(build): _measure(build) for build in others}
         missed += case.missed(measured[OURS], measured.get(ON_CMSIS_NN))
         if case.peer:
@@ -42,7 +43,8 @@ def _cases(options: Options) -> list[Case]:
     if named := [typed for typed in options.get("model", "").split(",") if typed.strip()]:
         return [Case(path(typed), board) for typed in named]
     folder = path(options["tflite_dir"]) if "tflite_dir" in options else None
-    return against_executorch(board) + against_tflm(folder, [board] if "board" in options else list(CORES))
+    boards = [board] if "board" in options else list(CORES)
+    return against_executorch(board) + against_tflm(folder, boards) + audio_and_float(boards)
 
 
 def _label(build: Build) -> str:
@@ -67,7 +69,7 @@ def _row(case: Case, label: str, figures: Figures) -> list[object]:
     speed_up = f"{case.peer.figures['modelled_cycles'] / cycles:.2f}" if case.peer else ""
     sizes = (figures.get(key, "") for key in ("flash_bytes", "ram_bytes", "arena_bytes"))
     speed = figures["instructions"], cycles, speed_up, f"{figures['macs'] / cycles:.2f}"
-    return [case.model.stem, CORES[case.board], label, *speed, *sizes, "" if sqnr is None else f"{sqnr:.1f}"]
+    return [case.name, CORES[case.board], label, *speed, *sizes, "" if sqnr is None else f"{sqnr:.1f}"]
 
 
 if __name__ == "__main__":

@@ -50,14 +50,14 @@ def build(model: Path, folder: str, options: Options) -> Build:
     return Build(board, place / board / "firmware.elf", read_json(place / board / "report.json"))
 
 
-def on_each_kernel_set(model: Path, options: Options) -> list[Build]:
+def on_each_kernel_set(model: Path, name: str, options: Options) -> list[Build]:
     """Our kernels, and then the same .pte on the other set that the options ask for, if any."""
-    plain = {name: value for name, value in options.items() if name not in ("kernels", "cmsis_nn", "cmsis_core")}
-    ours = build(model, f"{model.stem}/default", plain)
+    plain = {key: value for key, value in options.items() if key not in ("kernels", "cmsis_nn", "cmsis_core")}
+    ours = build(model, f"{name}/default", plain)
     other = options.get("kernels", "cmsis-nn" if "cmsis_nn" in options else ours.model["kernels"])
     if other == ours.model["kernels"]:
         return [ours]
-    return [ours, build(ours.image.parent / ours.model["pte"], f"{model.stem}/{other}", options)]
+    return [ours, build(ours.image.parent / ours.model["pte"], f"{name}/{other}", options)]
 
 
 def main(benchmark: Callable[[Options], list[str]]) -> None:

@@ -9,7 +9,7 @@ from toolgen.report.table import table
 
 def sweep(options: Options) -> list[str]:
     pinned = {"profile": "1", "kernels": "cmsis-nn", "precision": "int8"}
-    builds = on_each_kernel_set(ROOT / "bench/shapes.py", options | pinned)
+    builds = on_each_kernel_set(ROOT / "bench/shapes.py", "shapes", options | pinned)
     ours, theirs = map(_cycles, builds)
     served = {layer["name"] for layer in builds[1].model["layers"] if layer["kernel"].startswith("arm_")}
     families = defaultdict(list)

@@ -57,11 +57,20 @@ class Case:
     peer: Peer | None = None
     limits: dict[str, int] = field(default_factory=dict)  # the most that each figure may be
 
+    @property
+    def name(self) -> str:
+        return self.model.stem + "_float" * ("keep_float" in self.options)
+
     def missed(self, ours: Figures, on_cmsis_nn: Figures | None = None) -> list[str]:
         limits = dict(self.limits)
-        if limits and on_cmsis_nn and self.board == M4 and 2 * on_cmsis_nn["weight_bytes"] > on_cmsis_nn["flash_bytes"]:
+        if (
+            self.peer
+            and on_cmsis_nn
+            and self.board == M4
+            and 2 * on_cmsis_nn["weight_bytes"] > on_cmsis_nn["flash_bytes"]
+        ):
             limits["flash_bytes"] = min(limits["flash_bytes"], int(FLASH_BEYOND_CMSIS_NN * on_cmsis_nn["flash_bytes"]))
-        where = f"{self.model.stem} on {self.board}"
+        where = f"{self.name} on {self.board}"
         return [f"{where}: {key} is {ours[key]:,}, above {most:,}" for key, most in limits.items() if ours[key] > most]
 
 
