@@ -45,8 +45,8 @@ def diagnose(probe: Probe, precisions: Precisions, pinned_to: str) -> str:
     is_trained = any("trained" in node.meta for node in nodes.values())
     if not errors or not (is_trained or probe.verdict(precisions, only=()).passes):
         return (
-            "Rounding is not the cause: the layers differ from PyTorch's even in float, as they can where the output is "
-            "only rounding noise or a value is not finite. Look in the report for the layer where the ratio drops."
+            "Rounding is not the cause: the layers differ from PyTorch's even in float, as they can where the output "
+            "is only noise or a value is not finite. Look in the report for the layer where the ratio drops."
         )
     worst = max(errors, key=errors.__getitem__)
     instead = f"Drop {pinned_to}, or use" if pinned_to else "Use"
