@@ -35,7 +35,7 @@ def improve(
     aims = [AIM] * len(plain.verdict.outputs)
     if is_acceptable(plain, floors) and plain.verdict.short_of(aims) <= 0:
         return plain
-    progress("equalising channels and correcting biases")
+    progress("equalising channels and rounding the weights with care")
     pinned, first = plain.scales.precisions, plain.scales.calibration
     method = replace(first.method, thorough=True)
     evened = Calibration(equalise(first.program, replay.spread(calls, EQUALISING_CALLS)), calls, method)

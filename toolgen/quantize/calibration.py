@@ -15,6 +15,7 @@ from torchao.quantization import pt2e
 from toolgen.accuracy.samples import Calls
 from toolgen.ir import Array, Quant
 from toolgen.ir.tensor import INT8
+from toolgen.quantize.compensation import WIDEST, Correlation, nearest
 from toolgen.quantize.core import FloatGraph, Item, example, float_values, is_constant, is_real, layer_of, operands
 from toolgen.quantize.groups import Groups
 from toolgen.quantize.layers.attention import Mask, Softmax
@@ -31,7 +32,7 @@ _WEIGHTS = _ACTIVATIONS | {"quant_min": -127}
 @dataclass(frozen=True)
 class Method:
     histogram: bool = False
-    thorough: bool = False  # a scale for every row of weights, and biases corrected for their rounding
+    thorough: bool = False  # a scale for every row of weights, whose errors are made to cancel; corrected biases
 
 
 class Calibration:
@@ -45,8 +46,14 @@ class Calibration:
             if method.histogram and groups.is_owner(node) and not isinstance(node.target, Mask | Softmax | Item)
         }
         self._observed = {node: groups.of(node) for node in nodes if groups.is_owner(node)}
-        weighted = (node for node in nodes if method.thorough and isinstance(node.target, Weighted))
+        weighted = [node for node in nodes if method.thorough and isinstance(node.target, Weighted)]
         self._means = {x: torch.zeros(example(x).shape) for x in (operands(node)[0] for node in weighted)}
+        self._correlations = {
+            node: Correlation(width, len(calls))
+            for node in weighted
+            if (width := example(operands(node)[1])[0].numel()) <= WIDEST
+            and layer_of(node).patches(example(operands(node)[0])) is not None
+        }
         self._weights: dict[fx.Node, Weights] = {}
         self._int8: dict[tuple[fx.Node, ...], Quant] = {}
 
@@ -56,6 +63,8 @@ class Calibration:
                 seen.append(self._observe(node, values[node]))
             for node, mean in self._means.items():
                 mean += values[node].nan_to_num(0, 0, 0) / len(calls)
+            for node, correlation in self._correlations.items():
+                correlation.add(layer_of(node).patches(values[operands(node)[0]]))
         self.extremes = {node: np.array(seen) for node, seen in extremes.items()}  # [calls, (least, greatest)]
 
     def _observe(self, node: fx.Node, x: Tensor) -> tuple[float, float]:
@@ -99,7 +108,8 @@ class Calibration:
             observer(real)
             scales = observer.calculate_qparams()[0]
         steps = scales.float().reshape(-1, *[1] * (real.ndim - 1))
-        stored = (real * (1 / steps)).round().clamp(-127, 127)
+        rounding = self._correlations[node].round if node in self._correlations and not is_trained else nearest
+        stored = rounding(real * (1 / steps))
         correction = torch.zeros(len(real))
         if x in self._means and not is_trained:  # the mean error that rounding leaves in each channel
             errors = layer(self._means[x], real - stored * steps, torch.zeros_like(example(bias)))

@@ -52,6 +52,12 @@ class Conv(Weighted):
             lambda x: F.conv2d(padded(x, window), weight, bias, window.stride, 0, window.dilation, self.groups), x
         )
 
+    def patches(self, x: Tensor) -> Tensor | None:
+        if self.groups > 1:
+            return None
+        window, maps = self.window, x if x.ndim == 4 else x.unsqueeze(2)
+        return F.unfold(padded(maps, window), window.kernel, window.dilation, 0, window.stride).mT.flatten(0, 1)
+
     def lower(self, build: Builder, x: Value, weight: Weights, bias: Value) -> Value:
         x = build.quantised(x)
         integers, quant = weight.integers(build, x, bias.data)
@@ -76,6 +82,9 @@ class TransposedConv(Conv):
         window, weight = self.window, _swap_channels(weight, self.groups)
         geometry = (window.stride, window.before, self.output_padding, self.groups, window.dilation)
         return on_maps(lambda x: F.conv_transpose2d(x, weight, bias, *geometry), x)
+
+    def patches(self, x: Tensor) -> Tensor | None:
+        return None
 
     def operator(self, *integers: Any) -> ops.Op:
         weights, bias, zero_point, requant = integers

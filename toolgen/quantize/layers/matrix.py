@@ -23,6 +23,9 @@ class Linear(Weighted):
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return F.linear(x, weight, bias)
 
+    def patches(self, x: Tensor) -> Tensor | None:
+        return x.reshape(-1, x.shape[-1])
+
     def lower(self, build: Builder, x: Value, weight: Weights, bias: Value) -> Value:
         x = build.arrange(build.quantised(x), x.with_last(-1))
         integers, quant = weight.integers(build, x, bias.data)

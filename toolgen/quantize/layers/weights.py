@@ -30,6 +30,10 @@ class Weighted(Layer):
     def macs(self, node: fx.Node) -> int:
         return int(example(node).numel() * example(operands(node)[1])[0].numel())
 
+    def patches(self, x: Tensor) -> Tensor | None:
+        """A row for each set of values that a filter meets, or None if the filters meet different ones."""
+        return None
+
 
 @dataclass(frozen=True)
 class Weights:

@@ -1,0 +1,45 @@
+"""Round weights so that their errors cancel on inputs like the samples: the method of GPTQ (Frantar et al., 2022).
+
+Columns are rounded in turn. Each one's error is made up for by those still to come, as far as their inputs correlate.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+WIDEST = 1024  # inputs of one output; the work grows with the cube
+FEWEST_ROWS, ENOUGH_ROWS = 2, 16  # for each column. With fewer, it would learn the samples
+DAMPING = 0.01  # assumes some white noise too, so that unlike inputs lose little
+
+
+class Correlation:
+    """Of the values that a layer multiplies by one filter."""
+
+    def __init__(self, width: int, calls: int) -> None:
+        self._products, self._rows = torch.zeros(width, width), 0
+        self._rows_per_call = ENOUGH_ROWS * width // calls + 1
+
+    def add(self, patches: Tensor) -> None:
+        patches = patches[:: max(len(patches) // self._rows_per_call, 1)].nan_to_num(0, 0, 0)
+        self._products.addmm_(patches.T, patches)
+        self._rows += len(patches)
+
+    def round(self, weights: Tensor) -> Tensor:
+        """`weights` are in steps, with the output channel first."""
+        width, power = len(self._products), self._products.diagonal().mean()
+        if self._rows < FEWEST_ROWS * width or not 0 < power < torch.inf:
+            return nearest(weights)
+        order = self._products.diagonal().argsort(descending=True, stable=True)  # the loudest get most help
+        damped = (self._products[order][:, order] / power).double() + DAMPING * torch.eye(width)
+        spread = torch.linalg.cholesky(torch.linalg.inv(damped), upper=True).float()
+        columns = weights.flatten(1).T[order]
+        for index in range(width):
+            error = columns[index] - nearest(columns[index])
+            columns[index] = nearest(columns[index])
+            columns[index + 1 :].addr_(spread[index, index + 1 :] / spread[index, index], error, alpha=-1)
+        return columns[order.argsort()].T.reshape(weights.shape)
+
+
+def nearest(weights: Tensor) -> Tensor:
+    return weights.round().clamp(-127, 127)
