@@ -23,6 +23,7 @@ OPTIONS = """
 """
 MODEL_FIELDS = """
     arena_bytes plain_arena_bytes weight_bytes stack_bytes macs float_ops stock_runtime peak_layers accuracy layers
+    npu_macs warnings
 """
 BOARD_H = """
     TOOLGEN_REGISTER TOOLGEN_ARENA board_init board_console_init board_console_put board_console_get
@@ -53,7 +54,7 @@ def test_the_report():
     facts = report(shared_image())
     assert facts["version"] == 1 and names("build_id flash_bytes ram_bytes memories") <= facts["image"].keys()
     assert names(MODEL_FIELDS) <= facts["models"]["dense"].keys()
-    assert names("name kernel") <= facts["models"]["dense"]["layers"][0].keys()
+    assert names("name kernel precision") <= facts["models"]["dense"]["layers"][0].keys()
 
 
 def test_c():

@@ -70,7 +70,8 @@ class Calibration:
     def _observe(self, node: fx.Node, x: Tensor) -> tuple[float, float]:
         low, high = map(float, torch.aminmax(x))
         if not math.isfinite(high - low):  # minus infinity pads a max pool and masks a score; it must not set a range
-            x = x.nan_to_num(0, 0, 0)
+            finite = x.nan_to_num(0, 0, 0)
+            x = finite if finite.any() else x.nan_to_num(0, 1, -1)  # but a pure mask has to stay apart from 0
             low, high = map(float, torch.aminmax(x))
         if (histogram := self._histograms.get(self._observed.get(node, node))) and node in self._observed:
             histogram(x)
