@@ -9,7 +9,7 @@ __all__ = ["TOOLPATH", "Stream", "__version__"]
 
 
 def resource(relative: str) -> Path:
-    """Locate `firmware`, `boards` or `site_scons`: inside the package when installed, beside it in a checkout."""
+    """Locate a folder such as `firmware` or `boards`: inside the package when installed, beside it in a checkout."""
     package = Path(__file__).resolve().parent
     installed = package / "_resources"
     return (installed if installed.is_dir() else package.parent) / relative

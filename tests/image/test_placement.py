@@ -36,7 +36,7 @@ def test_each_part_gets_the_fastest_memory_that_holds_it(board, sizes, chosen, a
     ("sizes", "chosen", "message"),
     [
         ({"weights": 6_000_000}, {}, r"mram has 5,668,864 bytes, 345,\d+ too few(.|\n)*in net: head(.|\n)*Try fewer"),
-        ({"arena": 5_000_000}, {}, r"sram0 has 4,194,304 bytes, 805,\d+ too few(.|\n)*peaks at: stem, pool"),
+        ({"arena": 5_000_000}, {}, r"sram0 has 4,194,304 bytes, 805,\d+ too few(.|\n)*peaks at layers: stem, pool"),
         ({"weights": 2_000_000}, {"weights": "dtcm"}, "drop weights_in=dtcm"),
         ({}, {"arena": "mram"}, "not writable"),
         ({}, {"arena": "dtmc"}, "Did you mean dtcm"),
@@ -50,4 +50,4 @@ def test_what_does_not_fit_is_explained(sizes, chosen, message):
 def test_an_arena_among_the_variables_is_still_blamed():
     models = [{"name": "net", "arena_bytes": 30_000, "peak_layers": ["stem"]}]
     lines = "\n".join(explain({"bss": 30_100, "stack": 8192, "arena": 0}, models))
-    assert "arena 30,000" in lines and "variables 100" in lines and "net peaks at: stem" in lines
+    assert "arena 30,000" in lines and "variables 100" in lines and "net peaks at layers: stem" in lines

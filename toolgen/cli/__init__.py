@@ -27,7 +27,12 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="toolgen", description="From a trained model to tested Cortex-M firmware.")
+    parser = argparse.ArgumentParser(
+        prog="toolgen",
+        description="From a trained model to tested Cortex-M firmware.",
+        epilog=f"The manual is in {toolgen.resource('docs')}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"toolgen {toolgen.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("new", help="make a small project").add_argument("path", type=Path, metavar="DIR")

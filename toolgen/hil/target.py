@@ -125,7 +125,10 @@ def timeout_for(build: Build, connection: Connection) -> float:
 def connect(build: Build, connection: Connection) -> Iterator[Session]:
     """Start the emulator or open the port; flash a board that needs it, if a flasher is at hand."""
     if not build.facts["runner"]:
-        raise ToolgenError(f"{os.path.relpath(build.image)} has its own main(). Build an image of the models alone.")
+        raise ToolgenError(
+            f"{os.path.relpath(build.image)} has its own main(). Use an image of the models alone, "
+            "such as the runner/runner.elf that `scons hil` builds beside it."
+        )
     with at_place(build.board, connection) as held, _connect(build, held) as target:
         yield target
 

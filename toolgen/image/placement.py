@@ -21,6 +21,7 @@ _ADVICE = {
     "arena": "a smaller input, an earlier stride, or fewer channels in those layers",
     "kernels": "kernels=portable, or fewer shapes of layer",
     "stack": "a smaller stack_bytes=",
+    "bss": "fewer variables, or a smaller heap_bytes=: printf and malloc bring in the heap. The .map file lists them",
 }
 _SLACK = 128  # a memory's padding can differ between the link that measures and the real one
 
@@ -88,7 +89,7 @@ def explain(sizes: Mapping[str, int], models: Sequence[Any]) -> list[str]:
             lines.append(f"  {size:,} bytes of weights in {name}: {', '.join(step['layers'])}")
     elif culprit == "arena":
         model = max(models, key=lambda model: model["arena_bytes"])
-        lines.append(f"  the arena of {model['name']} peaks at: {', '.join(model['peak_layers'])}")
+        lines.append(f"  the arena of {model['name']} peaks at layers: {', '.join(model['peak_layers'])}")
     if unmarked:
         lines.append("  an arena that is declared with TOOLGEN_ARENA can go to another memory than the variables")
     return [*lines, f"Try {_ADVICE.get(ranked[0], 'a smaller application; the .map file lists what it holds')}."]
