@@ -98,7 +98,7 @@ def test_a_board_is_only_a_folder(tmp_path):
     folder = board_copy("mps2_an386", tmp_path).rename(tmp_path / "my board")
     words = ["run", f"board={folder}", f"model={model_file('dense')}", f"build_dir={tmp_path / 'build'}"]
     assert "self-test passed" in scons(*words)
-    assert report(tmp_path / "build/my_board/firmware.elf")["models"]["dense"]["kernels"] == "portable"
+    assert report(tmp_path / "build/my_board/firmware.elf")["models"]["dense"]["kernels"] == "dsp"
     assert "needs a core with Helium" in scons(*words, "kernels=helium", fails=True)
 
 
@@ -112,7 +112,7 @@ def test_a_checkpoint_that_was_looked_for_counts_once_it_arrives(tmp_path):
     )
     words = f"model={tmp_path / 'net.py'}", f"build_dir={tmp_path / 'build'}"
     printed = scons(*words)
-    assert "float32[1, 4] to float32[1, 2]" in printed and "warning: net: quantisation leaves only" in printed
+    assert "float32[1, 4] to float32[1, 2]" in printed and "warning: net: output0 keeps only" in printed
     assert "export" not in scons(*words)
     (tmp_path / "saved").mkdir()
     (tmp_path / "saved/size").write_text("3")
