@@ -57,7 +57,7 @@ def test_where_the_meter_fails_instructions_are_counted(page, tmp_path):
 
 
 def test_other_cores_count_instructions_or_have_no_times(page, tmp_path):
-    path, html = page("board=mps2_an386")
+    path, html = page("board=mps2_an505")
     assert {"instructions", "MAC/instruction"} <= figures(html).keys() and "MAC/cycle" not in path.read_text()
     shutil.rmtree(tmp_path / "build")
     board = board_copy("mps2_an386", tmp_path)

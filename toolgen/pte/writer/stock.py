@@ -68,15 +68,20 @@ def has_stock_form(node: Node) -> bool:
             return x.dtype != INT16 and (is_symmetric(op.window, x) or _fits_ceil_mode(op.window, x))
         case ops.Softmax():
             return is_cortex_m_softmax(op, x) or _follows_from_scale(op)
-        case ops.Norm() | ops.FloatNorm():  # RMSNorm is spelled out, with epsilon as a float32 constant
-            return op.gamma.dtype == op.beta.dtype == FLOAT32 and (
-                op.centred or op.epsilon == float(np.float32(op.epsilon))
-            )
+        case ops.Norm() | ops.FloatNorm():
+            return op.gamma.dtype == op.beta.dtype == FLOAT32 and _keeps_epsilon(op)
     return isinstance(op, ALWAYS)
 
 
 def is_cortex_m_softmax(op: ops.Softmax, x: Tensor) -> bool:
     return op.bits == 8 and x.shape[-1] <= MAX_STOCK_SOFTMAX
+
+
+def _keeps_epsilon(op: ops.Norm | ops.FloatNorm) -> bool:
+    """RMSNorm is spelled out, with epsilon as a float32 constant."""
+    if op.centred or isinstance(op, ops.FloatNorm):
+        return True
+    return replace(op, epsilon=float(np.float32(op.epsilon))).variance_floor == op.variance_floor
 
 
 def _follows_from_scale(op: ops.Softmax) -> bool:
