@@ -110,7 +110,7 @@ def test_a_checkpoint_that_was_looked_for_counts_once_it_arrives(tmp_path):
         "def calibration(): return torch.randn(8, 4).split(1)\n"
         "def validation(): return [(50 * x, 0) for x in calibration()]\n"
     )
-    words = f"model={tmp_path / 'net.py'}", f"build_dir={tmp_path / 'build'}"
+    words = f"model={tmp_path / 'net.py'}", f"build_dir={tmp_path / 'build'}", "precision=int8"
     printed = scons(*words)
     assert "float32[1, 4] to float32[1, 2]" in printed and "warning: net: output0 keeps only" in printed
     assert "export" not in scons(*words)
