@@ -16,7 +16,15 @@ from toolgen.accuracy.samples import Calls
 from toolgen.ir import Array, Quant
 from toolgen.ir.tensor import INT8
 from toolgen.quantize.compensation import WIDEST, Correlation, nearest
-from toolgen.quantize.core import FloatGraph, Item, example, float_values, is_constant, is_real, layer_of, operands
+from toolgen.quantize.core import (
+    FloatGraph,
+    Item,
+    example,
+    float_values,
+    is_variable,
+    layer_of,
+    operands,
+)
 from toolgen.quantize.groups import Groups
 from toolgen.quantize.layers.attention import Mask, Softmax
 from toolgen.quantize.layers.matrix import Linear
@@ -38,7 +46,7 @@ class Method:
 class Calibration:
     def __init__(self, program: FloatGraph, calls: Calls, method: Method) -> None:
         self.program, self.method = program, method
-        nodes = [node for node in program.graph.nodes if is_real(node) and not is_constant(node)]
+        nodes = [node for node in program.graph.nodes if is_variable(node)]
         groups = Groups(program, Precisions())
         self._histograms = {
             groups.of(node): pt2e.HistogramObserver(**_ACTIVATIONS)

@@ -165,6 +165,11 @@ def is_real(node: fx.Node) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
+def is_variable(node: fx.Node) -> bool:
+    """Whether it holds real numbers that vary from call to call, and so may need a scale."""
+    return is_real(node) and not is_constant(node)
+
+
 def only_user(node: fx.Node) -> fx.Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
 

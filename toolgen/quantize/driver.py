@@ -16,7 +16,7 @@ from toolgen.quantize import diagnosis, hazards
 from toolgen.quantize.attempt import Attempt, Workshop, estimated_cycles
 from toolgen.quantize.automatic import improve, is_acceptable
 from toolgen.quantize.calibration import Calibration, Method
-from toolgen.quantize.core import FloatGraph, before_moves, is_constant, is_real, operands, origin
+from toolgen.quantize.core import FloatGraph, before_moves, is_variable, operands, origin
 from toolgen.quantize.judge import SampleSet
 from toolgen.quantize.lowering import TraceInFloat
 from toolgen.quantize.measure import layer_figures
@@ -80,7 +80,7 @@ def _joined(first: Calls, second: Calls) -> Calls:
 def _pinned(program: FloatGraph, request: Request) -> Precisions:
     """A layer that is kept in 16 bits reads them too, but from an input only if that is named as well."""
     outputs = {output_name(index): node for index, node in enumerate(program.outputs)}
-    tensors = [node for node in program.graph.nodes if is_real(node) and not is_constant(node)]
+    tensors = [node for node in program.graph.nodes if is_variable(node)]
     if request.precision == "int16":
         return Precisions(frozenset([*outputs, *(node.name for node in tensors)]), frozenset(request.keep_float))
     layers = [node for node in program.graph.nodes if origin(node).layer in request.keep_int16]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torch import fx
 
-from toolgen.quantize.core import FloatGraph, before_moves, is_constant, is_real, layer_of, only_user
+from toolgen.quantize.core import FloatGraph, before_moves, is_real, is_variable, layer_of, only_user
 from toolgen.quantize.precision import Precisions
 
 
@@ -18,7 +18,7 @@ class Groups:
         self._precisions = precisions
         self._owner: dict[fx.Node, fx.Node] = {}
         for node in reversed(program.graph.nodes):
-            if is_real(node) and not is_constant(node):
+            if is_variable(node):
                 self._owner[node] = self._owner[user] if (user := self._selected_by(node)) else node
 
         # A state shares its scale with what updates it, so that what it holds is never rounded again.

@@ -11,7 +11,15 @@ from torch import fx
 
 from toolgen.accuracy.fidelity import PASS_MARK, Fidelity, Yardstick
 from toolgen.quantize.calibration import Calibration
-from toolgen.quantize.core import FloatGraph, example, float_values, is_constant, is_real, layer_of, operands
+from toolgen.quantize.core import (
+    FloatGraph,
+    example,
+    float_values,
+    is_real,
+    is_variable,
+    layer_of,
+    operands,
+)
 from toolgen.quantize.judge import SampleSet, Verdict, judge, run_sets
 from toolgen.quantize.precision import Precisions
 from toolgen.quantize.scales import Scales
@@ -50,7 +58,7 @@ class Probe:
         deciders = (
             node for node in program.graph.nodes if decided and node.op == "call_function" and _is_discrete(node)
         )
-        self._watched = list(dict.fromkeys(x for node in deciders for x in operands(node) if _is_variable(x)))
+        self._watched = list(dict.fromkeys(x for node in deciders for x in operands(node) if is_variable(x)))
         self._expected = [
             np.stack([values[node].numpy() for values in self._trials[0].exact]) for node in self._watched
         ]
@@ -100,10 +108,6 @@ class _TrialSet:
 
 def _is_discrete(node: fx.Node) -> bool:
     return not is_real(node) and not isinstance(example(node), tuple | list)
-
-
-def _is_variable(node: fx.Node) -> bool:
-    return is_real(node) and not is_constant(node)
 
 
 def _noise(fidelity: Fidelity) -> float:

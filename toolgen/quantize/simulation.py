@@ -15,7 +15,17 @@ from toolgen.ir import Array
 from toolgen.ir.ops.elementwise import SEGMENT_BITS
 from toolgen.ir.tensor import INT16, limits_of
 from toolgen.quantize.chains import find_chains
-from toolgen.quantize.core import Item, example, is_constant, is_real, layer_of, only_moves, operands, tensors_of
+from toolgen.quantize.core import (
+    Item,
+    example,
+    is_constant,
+    is_real,
+    is_variable,
+    layer_of,
+    only_moves,
+    operands,
+    tensors_of,
+)
 from toolgen.quantize.layers.recurrent import Recurrent
 from toolgen.quantize.layers.weights import Weighted
 from toolgen.quantize.precision import output_name
@@ -59,7 +69,7 @@ class Simulation:
         self._rounds_as: dict[fx.Node, fx.Node] = {}
         self._stays_float: set[fx.Node] = set()
         for node in self._program.graph.nodes:
-            if is_real(node) and not is_constant(node):
+            if is_variable(node):
                 source = self._operands[node][0] if only_moves(node) else node
                 self._rounds_as[node] = self._rounds_as.get(source, node)
                 if source in self._stays_float or (source is node and self._is_float(node)):

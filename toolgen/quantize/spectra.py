@@ -18,7 +18,7 @@ from toolgen.quantize.core import (
     call_like,
     example,
     is_constant,
-    is_real,
+    is_variable,
     layer_of,
     only_user,
     operands,
@@ -285,7 +285,7 @@ def _is_fixed(node: fx.Node) -> bool:
     if isinstance(layer, Conv):
         return bool(example(operands(node)[0]).shape[1] == example(node).shape[1] == 1 and example(node).ndim == 3)
     is_plain = layer.moves or layer.pointwise or isinstance(layer, Affine | Sum | Reduce | Spectral | Magnitude)
-    return is_real(node) and not is_constant(node) and (is_plain or node.op == "placeholder")
+    return is_variable(node) and (is_plain or node.op == "placeholder")
 
 
 def _reach(starts: Iterable[fx.Node], onward: Callable[[fx.Node], Iterable[fx.Node]]) -> set[fx.Node]:

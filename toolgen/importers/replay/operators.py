@@ -10,8 +10,9 @@ serves both the versions in which `axes` is an attribute and those in which it i
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 Known = Annotated[Any, "known"]
@@ -44,3 +45,11 @@ class Operators(dict[str, Operator]):
             return function
 
         return register
+
+    def add(self, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self.update({name: Operator.of(function) for name, function in functions.items()})
+
+    def add_builtins(self, unary: Mapping[str, Callable[..., Any]], binary: Mapping[str, Callable[..., Any]]) -> None:
+        """Torch's own functions have no signature that says how to call them, so each is given one."""
+        self.add({name: partial(lambda function, x: function(x), each) for name, each in unary.items()})
+        self.add({name: partial(lambda function, x, y: function(x, y), each) for name, each in binary.items()})

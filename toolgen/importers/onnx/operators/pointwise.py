@@ -39,12 +39,8 @@ COMMON: dict[str, Callable[..., Tensor]] = {
     "PRelu": common.prelu,
 }  # fmt: skip
 
-for name, unary in UNARY.items():
-    operator(name)(partial(lambda function, x: function(x), unary))
-for name, binary in BINARY.items():
-    operator(name)(partial(lambda function, x, y: function(x, y), binary))
-for name, function in COMMON.items():
-    operator(name)(function)
+operator.add_builtins(UNARY, BINARY)
+operator.add(COMMON)
 
 
 @operator("Relu")

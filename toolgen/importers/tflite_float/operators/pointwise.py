@@ -64,12 +64,8 @@ def _arithmetic(function: Any, recorder: Recorder, x: Value, y: Value, *, fused_
     return recorder.call(activate, recorder.call(function, x, y), fused_activation_function)
 
 
-for name, unary in UNARY.items():
-    operator(name)(partial(lambda function, x: function(x), unary))
-for name, binary in BINARY.items():
-    operator(name)(partial(lambda function, x, y: function(x, y), binary))
-for name, function in COMMON.items():
-    operator(name)(function)
+operator.add_builtins(UNARY, BINARY)
+operator.add(COMMON)
 for name, function in ARITHMETIC.items():
     operator(name)(partial(_arithmetic, function))
 for name, bounds in RELUS.items():
