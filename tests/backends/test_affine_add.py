@@ -13,9 +13,9 @@ def test_most_stock_additions_have_an_equal_formula():
     for _ in range(30):
         net.sum(net.input(2), net.input(2))
     found = [(node.op, formula) for node in net.graph.nodes if (formula := affine_add(node))]
-    assert len(found) >= 24
+    assert len(found) >= sum(bool(formula.shift) for _, formula in found) >= 24
     for op, formula in found:
-        np.testing.assert_array_equal(formula.apply(*PAIRS, op.requant), op.compute(*PAIRS))
+        np.testing.assert_array_equal(formula.apply(*PAIRS), op.compute(*PAIRS))
 
 
 def test_every_pair_on_the_target_with_a_formula_and_without():

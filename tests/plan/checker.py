@@ -65,16 +65,14 @@ def check(graph, plan, footprints):
 
     def run_row(node, row):
         access = footprints[node].rows
-        reads = [
-            (x, at)
-            for index, x in enumerate(node.inputs)
-            for at in (access.reads[row] if index in access.inputs else [None])
-        ]
-        for operand in reads:
-            read(*operand)
+        rows = dict.fromkeys(access.inputs, access.reads[row]) | dict.fromkeys(access.same_row, (row,))
+        reads = [(index, at) for index in range(len(node.inputs)) for at in rows.get(index, [None])]
+        for index, at in reads:
+            read(node.inputs[index], at)
         write(node.output, row)
-        for operand in [] if access.buffered else reads:
-            read(*operand)
+        for index, at in reads:
+            if not (access.buffered and index in access.inputs):
+                read(node.inputs[index], at)
 
     for port in graph.inputs:
         write(port.tensor)

@@ -21,6 +21,7 @@ def integer_layers(stock=False):
         net.conv(net.add(ops.Slice(3, 2, 5), picture), 8, (3, 3), (2, 2), (1, 1)),
         net.transposed(picture, 3, (4, 4), (2, 2), (1, 1)),
         net.sum(picture, net.mul(net.conv(picture, 20), net.input(20))),
+        net.sum(net.conv(picture, 20, (3, 3), before=(1, 1)), picture),
         net.add(ops.MaxPool(ir.Window((3, 3), (2, 2), (1, 1), (1, 1))), picture),
         net.add(ops.AvgPool(ir.Window((3, 2), (2, 1), (1, 1), (1, 1))), picture),
         net.add(ops.Bilinear((13, 6), False), picture),

@@ -30,9 +30,11 @@ class Code:
         self.items: list[Item] = []
         self.vectors = vectors  # q0-q3 need not be saved
         self.stack_words = 0
+        self.has_fifth_argument = False
         self._open = self.items
         self._numbers = count()
         self._scalars: dict[int, str] = {}
+        self._stacked: dict[tuple[int, bool], str] = {}
 
     def vector(self) -> str:
         return f"%q{next(self._numbers)}"
@@ -47,6 +49,11 @@ class Code:
     def odd(self) -> str:
         """The upper half of a 64-bit sum lies in an odd register."""
         return f"%o{next(self._numbers)}"
+
+    def fifth_argument(self) -> str:
+        """The caller leaves it on the stack. The routine starts with it in this register."""
+        self.has_fifth_argument = True
+        return "r12"
 
     def __call__(self, text: str, *, predicated: bool = False, when: str = "", access: Pointer | None = None) -> None:
         """`when` is a condition on the flags. `access` is where the pointer in the brackets must point."""
@@ -72,6 +79,19 @@ class Code:
             self._scalars[value] = self.scalar()
             self.items[:0] = set_register(self._scalars[value], value)
         return self._scalars[value]
+
+    def reload(self, value: int, as_vector: bool = False) -> str:
+        """A register that holds the value from here, in one instruction: it lies on the stack from the start."""
+        new, load, store = (self.vector, "vldrw.32", "vstrw.32") if as_vector else (self.scalar, "ldr", "str")
+        if (value, as_vector) not in self._stacked:
+            place = self._stacked[value, as_vector] = f"[sp, #{4 * self.stack_words}]"
+            self.stack_words += 4 if as_vector else 1
+            scalar, held = self.scalar(), new()
+            spread = [Instruction(f"vdup.32 {held}, {scalar}")] if as_vector else []
+            setting = set_register(scalar if as_vector else held, value)
+            self.items[:0] = [*setting, *spread, Instruction(f"{store} {held}, {place}")]
+        self(f"{load} {(register := new())}, {self._stacked[value, as_vector]}")
+        return register
 
     def temporary(self, value: int) -> str:
         """A scalar register that holds the value from here."""

@@ -32,6 +32,7 @@ MVE = (
     Opcode("vrshl", "+q r", ALU, 2),
     Opcode("vrshr", "=q q #", ALU, 2),
     Opcode("vmovnb vmovnt vqmovnb vqmovnt", "+q q", ALU, 3),
+    Opcode("vqrshrnb", "+q q #", ALU, 3),  # vqshrnb is left out, since binutils 2.40 encodes it as this one
     Opcode("vmaxv vminv", "+r q", ALU, 4),
     Opcode("vmul vqdmulh vqrdmulh", "=q q q|r", MULTIPLIER, 2),
     Opcode("vmulh vrmulh vmullb vmullt", "=q q q", MULTIPLIER, 2),

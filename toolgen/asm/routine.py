@@ -46,6 +46,7 @@ class Routine:
 
     def __init__(self, code: Code) -> None:
         self._is_scalar, self._stack_bytes = code.isa.is_scalar, 4 * code.stack_words
+        self._entry = ["ldr r12, [sp]"] if code.has_fifth_argument else []
         items = offset_pointers(code.items, {}, {}) if self._is_scalar else step_pointers(code.items, {}, {}, code.isa)
         self._used = assign_registers(items, code.vectors, code.isa)
         self._items = list(_with_counters(items))
@@ -72,6 +73,7 @@ class Routine:
         vectors = [f"{{d8-d{2 * top + 1}}}"] if top else []
         frame = [f"sp, sp, #{self._stack_bytes}"] if self._stack_bytes else []
         lines = [
+            *self._entry,
             f"push {{{saved}lr}}",
             *(f"vpush {registers}" for registers in vectors),
             *(f"sub {operands}" for operands in frame),

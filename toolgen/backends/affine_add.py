@@ -7,35 +7,67 @@ pairs, so a cheaper formula can be searched for, and proved equal on them all.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
+from typing import Any
 
 import numpy as np
 
 from toolgen.ir import Array, Node, Requant, ops
-from toolgen.ir.fixed_point import INT32_MAX, high_product, wide, wrap
-from toolgen.ir.tensor import INT8
+from toolgen.ir.fixed_point import INT32_MAX, wide, wrap
+from toolgen.ir.tensor import INT8, limits_of
 
+SHIFTS = range(17, 25)  # 16 bits to the upper half, and up to 8 more as that narrows
+FACTOR_NUDGES = range(-4, 5)
 MULTIPLIERS_TRIED = 400
-NEAR_A_TIE = 2.0**-10  # of a step: only such pairs can tell the candidates apart
+NEAR_A_TIE = 2.0**-9  # of a step: only such pairs can tell the candidates apart
 MOST_TIES = 1000
 
 
 @dataclass(frozen=True)
 class AffineAdd:
-    """clamp(high_product(left * a + right * b + offset, multiplier) + zero point), on the stored a and b.
+    """clamp(high_product(left * a + right * b + offset, multiplier) + zero_point), on the stored a and b.
 
-    The sum wraps to 32 bits. The zero point and the clamp are the Add's own.
+    The sum wraps to 32 bits.
     """
 
     left: int
     right: int
     offset: int
     multiplier: int
+    zero_point: int
+    low: int
+    high: int
+    dtype: np.dtype[Any]
 
-    def apply(self, a: Array, b: Array, requant: Requant) -> Array:
-        total = wrap(self.left * wide(a) + self.right * wide(b) + self.offset)
-        return np.asarray(np.clip(high_product(total, self.multiplier) + requant.zero_point, requant.low, requant.high))
+    @property
+    def requant(self) -> Requant:
+        return Requant(wide(self.multiplier), wide(0), self.zero_point, self.low, self.high, self.dtype)
+
+    @property
+    def swapped(self) -> AffineAdd:
+        return replace(self, left=self.right, right=self.left)
+
+    def sums(self, a: Array, b: Array) -> Array:
+        return wide(self.left * wide(a) + self.right * wide(b) + self.offset)
+
+    def apply(self, a: Array, b: Array) -> Array:
+        return self.requant.apply(wrap(self.sums(a, b)))
+
+    @property
+    def shift(self) -> int | None:
+        """The rounding right shift that can stand for the multiplier, on int8 operands.
+
+        The sum then has room for the zero point too, also as counted from the clamp's lower bound.
+        """
+        shift, ends = 32 - self.multiplier.bit_length(), wide(limits_of(INT8))
+        if self.dtype != INT8 or shift not in SHIFTS or self.multiplier != 1 << 31 - shift:
+            return None
+        steps = (self.sums(ends[:, None], ends) >> shift) + self.zero_point
+        origins = (0, self.low) if self.requant.clamps else (0,)
+        return shift if all(np.abs(steps - origin).max() + 2 < 1 << 31 - shift for origin in origins) else None
 
 
 def affine_add(node: Node) -> AffineAdd | None:
@@ -43,10 +75,17 @@ def affine_add(node: Node) -> AffineAdd | None:
     assert isinstance(op, ops.Add)
     if not op.requant.uniform:
         return None
+    return _search(op) if all(x.dtype == INT8 for x in (*node.inputs, node.output)) else _as_written(op)
+
+
+def _formula(op: ops.Add, left: int, right: int, multiplier: int) -> AffineAdd:
+    offset, to = -left * op.left.zero_point - right * op.right.zero_point, op.requant
+    return AffineAdd(left, right, offset, multiplier, to.zero_point, to.low, to.high, to.dtype)
+
+
+def _as_written(op: ops.Add) -> AffineAdd | None:
     left, right, (multiplier, shift) = op.whole_factor(op.left), op.whole_factor(op.right), op.requant.factor
-    if left is not None and right is not None and shift == 0:
-        return AffineAdd(left, right, -left * op.left.zero_point - right * op.right.zero_point, multiplier)
-    return _search(op) if all(x.dtype == INT8 for x in (*node.inputs, node.output)) else None
+    return None if left is None or right is None or shift else _formula(op, left, right, multiplier)
 
 
 @lru_cache(maxsize=256)
@@ -61,17 +100,28 @@ def _search(op: ops.Add) -> AffineAdd | None:
     close = close[np.abs(real[close] % 1 - 0.5) <= max(NEAR_A_TIE, abs(real[close[0]] % 1 - 0.5))]
     steps = wanted[close] - requant.zero_point
 
-    finest = math.ceil(np.abs(real).max()) + 2  # a smaller multiplier would need a sum beyond 32 bits
-    for multiplier in range(finest, finest + MULTIPLIERS_TRIED):
-        factors = [round(math.ldexp(factor, 31) / multiplier) for factor in (left, right)]
-        centring = -factors[0] * op.left.zero_point - factors[1] * op.right.zero_point
-        sums = factors[0] * a[close] + factors[1] * b[close] + centring
+    for formula in _candidates(op, left, right, np.abs(real).max()):
         # Each pair allows a range of nudges to its sum. A clamped result sets no bound on that side.
-        lowest, beyond = (-(-((steps + edge << 31) - (1 << 30)) // multiplier) - sums for edge in (0, 1))
+        edges = (-(-((steps + edge << 31) - (1 << 30)) // formula.multiplier) for edge in (0, 1))
+        lowest, beyond = (edge - formula.sums(a[close], b[close]) for edge in edges)
         least = lowest[wanted[close] > requant.low].max(initial=-INT32_MAX)
         most = beyond[wanted[close] < requant.high].min(initial=INT32_MAX) - 1
         if least <= most:
-            formula = AffineAdd(factors[0], factors[1], centring + int(np.clip(0, least, most)), multiplier)
-            if np.array_equal(formula.apply(a, b, requant), wanted):
-                return formula
-    return None
+            nudged = replace(formula, offset=formula.offset + int(np.clip(0, least, most)))
+            if np.array_equal(nudged.apply(a, b), wanted):
+                return nudged
+    return _as_written(op)
+
+
+def _candidates(op: ops.Add, left: float, right: float, largest: float) -> Iterator[AffineAdd]:
+    """Formulas near the real factors, the cheapest first. No result is beyond `largest` steps from the zero point."""
+
+    def near(multiplier: int, nudges: tuple[int, ...] = (0, 0)) -> AffineAdd:
+        first, second = (round(math.ldexp(factor, 31) / multiplier) for factor in (left, right))
+        return _formula(op, first + nudges[0], second + nudges[1], multiplier)
+
+    if shift := next((shift for shift in reversed(SHIFTS) if near(1 << 31 - shift).shift), None):
+        yield from (near(1 << 31 - shift, nudges) for nudges in product(FACTOR_NUDGES, repeat=2))
+    if not _as_written(op):
+        finest = math.ceil(largest) + 2  # a smaller multiplier would need a sum beyond 32 bits
+        yield from map(near, range(finest, finest + MULTIPLIERS_TRIED))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toolgen.backends.kernel import Kernel, Target
+from toolgen.backends.residual_fusion import Fusion, find_fusions, with_fusions
 from toolgen.backends.selection import choose, partition
 from toolgen.backends.table import Backend, backends_of, library_release
 from toolgen.codegen.options import Options
 from toolgen.ir import Graph, Node, Origin, State, ops, verify
 from toolgen.ir.strides import StridedView
 from toolgen.plan import Plan, is_view, keep_rings, make_plan, optimise
+
+MOST_TRIAL_PLANS = 15  # so that the time to compile stays in proportion to the model
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,24 @@ class Compilation:
             phases["rings"] = graph = verify(keep_rings(graph), "rings")
         kernels = {node: choose(node, backends, target) for node in graph.nodes if not is_view(node)}
         updates = [choose(_update(state, index), backends, target) for index, state in enumerate(graph.states)]
-        plan = make_plan(graph, {node: kernel.footprint() for node, kernel in kernels.items()})
-        return cls(phases, backends, target, kernels, updates, plan)
+        return cls(phases, backends, target, kernels, updates, _plan(graph, kernels))._with_residuals()
+
+    def _with_residuals(self) -> Compilation:
+        """Fuse as many additions as leave the arena no larger. A group of them that does not is halved."""
+        best, kept = self, list[Fusion]()
+        groups = [list(find_fusions(self.graph, self.kernels, self.backends, self.target))]
+        for _ in range(MOST_TRIAL_PLANS):
+            if not groups or not (group := groups.pop(0)):
+                break
+            graph = verify(with_fusions(self.graph, kept + group), "residuals")
+            known = self.kernels | {fusion.kernel.node: fusion.kernel for fusion in kept + group}
+            kernels = {node: known[node] for node in graph.nodes if node in known}
+            if (plan := _plan(graph, kernels)).arena_bytes <= self.plan.arena_bytes:
+                best = replace(self, phases=self.phases | {"residuals": graph}, kernels=kernels, plan=plan)
+                kept += group
+            elif middle := len(group) // 2:
+                groups += group[:middle], group[middle:]
+        return best
 
     @property
     def graph(self) -> Graph:
@@ -52,6 +71,10 @@ class Compilation:
             if node.is_float:
                 first.setdefault(node.origin.layer, node)
         return list(first.values())
+
+
+def _plan(graph: Graph, kernels: dict[Node, Kernel]) -> Plan:
+    return make_plan(graph, {node: kernel.footprint() for node, kernel in kernels.items()})
 
 
 def _update(state: State, index: int) -> Node:

@@ -22,8 +22,13 @@ class RowAccess:
     """The kernel can make its output a row at a time, in order."""
 
     reads: tuple[range, ...]  # for each output row, the input rows that its call reads
-    inputs: tuple[int, ...] = (0,)  # the inputs that are read so; any others are read whole
-    buffered: bool = False  # a call has finished reading before it starts to write
+    inputs: tuple[int, ...] = (0,)  # the inputs that are read so; any that are not named are read whole
+    buffered: bool = False  # a call has finished reading those before it starts to write
+    same_row: tuple[int, ...] = ()  # other inputs, of which a call reads the row that it makes, as it writes
+
+    def rows_read(self, row: int) -> dict[int, range]:
+        """By the input's index."""
+        return dict.fromkeys(self.inputs, self.reads[row]) | dict.fromkeys(self.same_row, range(row, row + 1))
 
 
 @dataclass(frozen=True)

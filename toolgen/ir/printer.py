@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from toolgen.ir.graph import Graph
+from toolgen.ir.graph import Graph, Node
 from toolgen.ir.tensor import Tensor
 
 LONGEST_SHOWN = 4  # elements of an array
@@ -55,6 +55,8 @@ def _value(value: Any) -> str:
         return str(value.ravel().tolist()) if value.size <= LONGEST_SHOWN else f"{value.dtype}{list(value.shape)}"
     if isinstance(value, Graph):
         return f"{len(value.nodes)} nodes"
+    if isinstance(value, Node):
+        return type(value.op).__name__ + _value(value.op)
     if is_dataclass(value):
         return f"({', '.join(_parameters(value))})"
     if isinstance(value, tuple):

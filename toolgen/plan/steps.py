@@ -48,7 +48,7 @@ def make_step(nodes: Sequence[Node], footprints: Mapping[Node, Footprint], views
         views.root(tensor)
         for node, access in zip(nodes, accesses, strict=True)
         for index, tensor in enumerate(node.inputs)
-        if index not in access.inputs or (views.root(tensor) in inner and tensor not in inner)
+        if index not in access.rows_read(0) or (views.root(tensor) in inner and tensor not in inner)
     }
     if needed_whole & inner:
         return None
@@ -65,14 +65,12 @@ def _interleave(nodes: Sequence[Node], accesses: list[RowAccess]) -> Step:
     rows_made = [0] * len(nodes)
 
     def make_row(position: int) -> None:
-        access = accesses[position]
-        needed = access.reads[rows_made[position]]
-        operands = (nodes[position].inputs[index] for index in access.inputs)
-        inner = [tensor for tensor in operands if tensor in producer and needed]
-        for tensor in inner:
+        inputs, reads = nodes[position].inputs, accesses[position].rows_read(rows_made[position])
+        inner = [(inputs[index], needed) for index, needed in reads.items() if inputs[index] in producer and needed]
+        for tensor, needed in inner:
             while rows_made[producer[tensor]] < needed.stop:
                 make_row(producer[tensor])
-        for tensor in inner:
+        for tensor, needed in inner:
             step.rings[tensor] = max(step.rings[tensor], rows_made[producer[tensor]] - needed.start)
         step.schedule.append(position)
         rows_made[position] += 1
@@ -94,22 +92,31 @@ def _whole_overlaps(node: Node, footprint: Footprint, views: Views) -> dict[Tens
 def _row_overlaps(step: Step, accesses: list[RowAccess], views: Views) -> dict[Tensor, int]:
     """Go through the schedule backwards: no output row may reach the lowest byte that is still to be read."""
     sources = [
-        [_RowSource(*views.home(node.inputs[index]), row_bytes(node.inputs[index])) for index in access.inputs]
+        {
+            index: _RowSource(*views.home(node.inputs[index]), row_bytes(node.inputs[index]))
+            for index in access.rows_read(0)
+        }
         for node, access in zip(step.nodes, accesses, strict=True)
     ]
-    overlaps = {source.root: -source.root.nbytes for operands in sources for source in operands}
+    overlaps = {source.root: -source.root.nbytes for operands in sources for source in operands.values()}
     still_read: dict[Tensor, int] = {}  # for each root, the lowest byte that this or a later iteration reads
     row_of = [step.schedule.count(position) for position in range(len(step.nodes))]
-    last = len(step.nodes) - 1
-    for position in reversed(step.schedule):
-        row_of[position] -= 1
-        # A buffered kernel has finished reading when it writes, so only later iterations count.
-        in_danger = dict(still_read) if position == last and accesses[position].buffered else still_read
-        if rows := accesses[position].reads[row_of[position]]:
-            for source in sources[position]:
+
+    def note_reads(position: int, indices: tuple[int, ...]) -> None:
+        for index in indices:
+            if rows := accesses[position].rows_read(row_of[position])[index]:
+                source = sources[position][index]
                 first_byte = source.offset + rows.start * source.row_bytes
                 still_read[source.root] = min(still_read.get(source.root, source.root.nbytes), first_byte)
-        if position == last:
+
+    for position in reversed(step.schedule):
+        row_of[position] -= 1
+        access = accesses[position]
+        note_reads(position, access.same_row)
+        # A buffered kernel has finished with its windows when it writes, so of those only later iterations count.
+        in_danger = dict(still_read) if access.buffered else still_read
+        note_reads(position, access.inputs)
+        if position == len(step.nodes) - 1:
             written = (row_of[position] + 1) * row_bytes(step.output)
             for root, first_byte in in_danger.items():
                 overlaps[root] = max(overlaps[root], written - first_byte)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from toolgen.asm import Code
-from toolgen.backends.affine_add import affine_add
 from toolgen.backends.dsp.elementwise import Elementwise
 from toolgen.backends.dsp.requantise import Bounds, Scaling, narrow_scaling, short_scaling
 from toolgen.backends.dsp.sequences import Requantiser
@@ -68,6 +66,9 @@ class Requantising(Elementwise[AnOp]):
 class Add(Requantising[ops.Add]):
     serves = ops.Add
 
+    def cycles(self) -> float:
+        return self.routine_cycles()
+
     @cached_property
     def sides(self) -> list[tuple[Tensor, ops.Addend]]:
         return list(zip(self.node.inputs, (self.op.left, self.op.right), strict=True))
@@ -106,41 +107,6 @@ class Add(Requantising[ops.Add]):
                 code(f"mla {x}, {x}, {code.number(factor)}, {total}")
             total = x
         return total
-
-
-class AffineAdd(Requantising[ops.Add]):
-    """Two products and one rounding, where that is proved to give the same bytes."""
-
-    serves = ops.Add
-    cycles_per_element = 7
-
-    @classmethod
-    def accepts(cls, node: Node, target: Target) -> bool:
-        return affine_add(node) is not None and super().accepts(node, target)
-
-    def __init__(self, node: Node, target: Target) -> None:
-        super().__init__(node, target)
-        formula = affine_add(node)
-        assert formula
-        self.formula = formula
-
-    @property
-    def requant(self) -> Requant:
-        return replace(self.op.requant, multipliers=wide(self.formula.multiplier), shifts=wide(0))
-
-    @cached_property
-    def scaling(self) -> Scaling | None:
-        return short_scaling(self.requant, self.bounds)
-
-    def extremes(self) -> Array:
-        a, b = (_ends(x, 0) for x in self.node.inputs)
-        return wide(self.formula.left * a[:, None] + self.formula.right * b + self.formula.offset)
-
-    def total(self, code: Code, *operands: str) -> str:
-        (a, b), formula = operands, self.formula
-        code(f"mla {a}, {a}, {code.number(formula.left)}, {code.number(formula.offset)}")
-        code(f"mla {a}, {b}, {code.number(formula.right)}, {a}")
-        return a
 
 
 class Mul(Requantising[ops.Mul]):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from toolgen.asm import Pointer, Routine
+from toolgen.backends.affine_add import AffineAdd
 from toolgen.backends.c_text import indent
 from toolgen.backends.dsp import gemm
+from toolgen.backends.dsp.addition import Adder
 from toolgen.backends.dsp.buffered import Buffered, Columns
 from toolgen.backends.dsp.filters import Arithmetic, Filters, Form
 from toolgen.backends.dsp.kernel import WORD, new_code, round_up
@@ -20,7 +22,7 @@ from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.shapes import ConvLayer, row_pointer, window_reads
 from toolgen.ir import Array, Node, ops
 from toolgen.ir.footprint import Footprint, RowAccess
-from toolgen.ir.tensor import INT8
+from toolgen.ir.tensor import INT8, INT32
 
 MOST_WIDENED_WEIGHTS = 1024
 UNPACKING_COST = 1.1  # of Form.BYTES beside the others
@@ -28,19 +30,35 @@ UNALIGNED_CYCLES = 1.25  # on average: a word at an odd address takes three acce
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")
 
 
-def _packed(
-    filters: Filters, arithmetic: Arithmetic, steps: Array, shape: gemm.Gemm, choice: gemm.Choice, groups: int = 1
-) -> Array:
-    """[groups, words]"""
-    bias, words = filters.packed(arithmetic, steps, shape.reads_int8)
-    parts = zip(*(np.split(array, groups) for array in (bias, words, arithmetic.scaling.parameters)), strict=True)
-    requantiser = arithmetic.scaling.requantiser
-    header = np.array([requantiser.constants[index] for index in requantiser.operands], bias.dtype)
-    packed = (gemm.pack(b if shape.has_bias else None, w, p, choice.channels) for b, w, p in parts)
-    return np.array([np.concatenate([header, group]) for group in packed])
+class OnGemm(Weighted):
+    """What the two ways share: the packed filters, and any residual."""
+
+    arithmetic: Arithmetic
+    shape: gemm.Gemm
+
+    def takes(self, residual: AffineAdd) -> bool:
+        return Adder.of(residual, self.y, self.y) is not None
+
+    @cached_property
+    def adder(self) -> Adder | None:
+        return Adder.of(self.residual, self.y, self.y) if self.residual else None
+
+    @property
+    def residual_overlap(self) -> int | None:
+        return gemm.LARGEST_TILE * self.shape.output_stride if self.layer.groups == 1 else None
+
+    def packed(self, steps: Array, choice: gemm.Choice) -> Array:
+        """[groups, words]"""
+        shape, scaling, adder = self.shape, self.arithmetic.scaling, self.adder
+        bias, words = self.filters.packed(self.arithmetic, steps, shape.reads_int8)
+        parts = zip(*(np.split(array, self.layer.groups) for array in (bias, words, scaling.parameters)), strict=True)
+        header = [scaling.requantiser.constants[index] for index in scaling.requantiser.operands]
+        header += [adder.offset, adder.left, adder.right] if adder else []
+        packed = (gemm.pack(b if shape.has_bias else None, w, p, choice.channels) for b, w, p in parts)
+        return np.array([np.concatenate([np.array(header).astype(INT32), group]) for group in packed])
 
 
-class Direct(Weighted):
+class Direct(OnGemm):
     """Where each window is one run of the input. It needs no scratch, but unpacks int8 inputs for each tile again."""
 
     @staticmethod
@@ -54,8 +72,8 @@ class Direct(Weighted):
         is_run = window.span == (1, window.kernel[1]) and not window.padded and layer.groups == 1
         return is_run and cls._arithmetic(filters_of(node)) is not None
 
-    def __init__(self, node: Node, target: Target) -> None:
-        super().__init__(node, target)
+    def __init__(self, node: Node, target: Target, residual: AffineAdd | None = None) -> None:
+        super().__init__(node, target, residual)
         arithmetic, (channels, *_), size = (
             self._arithmetic(self.filters),
             self.filters.weights.shape,
@@ -68,6 +86,7 @@ class Direct(Weighted):
             pixel_stride=self.window.stride[1] * self.layer.input[3] * size,
             output_stride=channels * self.y.dtype.itemsize,
             requantiser=arithmetic.scaling.requantiser, reads_int8=self.x.dtype == INT8,
+            residual=self.adder.requantiser if self.adder else None,
         ).with_header()  # fmt: skip
 
     @property
@@ -95,13 +114,15 @@ class Direct(Weighted):
         choice = gemm.choose(shape, line.width, line.rows)
         flat = self.filters.weights.reshape(shape.channels, -1)
         steps = np.pad(flat, ((0, 0), (0, -self.depth % 4))).reshape(shape.channels, -1, 4)
-        filters = context.constant("filters", _packed(self.filters, self.arithmetic, steps, shape, choice))
+        filters = context.constant("filters", self.packed(steps, choice))
         if context.by_rows:
             height, down = layer.output[1], self.window.stride[0]
             row = "row" if down == 1 else f"(row / {height} * {layer.input[1]} + row % {height} * {down})"
             windows = row_pointer(self.node, context, 0, row)
         strides = shape.pixel_stride // self.x.dtype.itemsize, shape.channels
-        return choice.tiled.calls(context, "direct", line.width, windows, "output", filters, strides)
+        return choice.tiled.calls(
+            context, "direct", line.width, windows, "output", filters, strides, bool(self.residual)
+        )
 
 
 @dataclass(frozen=True)
@@ -138,7 +159,7 @@ def _fill(lines: Sheared, columns: Columns, blank: bool) -> Routine:
     return Routine(code)
 
 
-class Windowed(Buffered):
+class Windowed(Buffered, OnGemm):
     """Any convolution, grouped ones included."""
 
     largest_tile = gemm.LARGEST_TILE
@@ -149,8 +170,8 @@ class Windowed(Buffered):
         is_single = node.output.size == node.output.shape[-1] and Direct.accepts(node, target)
         return not is_single and filters_of(node).arithmetic(Form.HALFWORDS) is not None
 
-    def __init__(self, node: Node, target: Target) -> None:
-        super().__init__(node, target)
+    def __init__(self, node: Node, target: Target, residual: AffineAdd | None = None) -> None:
+        super().__init__(node, target, residual)
         offers = [offer for form in Form if (offer := self.filters.arithmetic(form))]
         if self.filters.weights.size > MOST_WIDENED_WEIGHTS and len(offers) > 1:
             offers = [offer for offer in offers if offer.form is not Form.HALFWORDS]
@@ -190,6 +211,7 @@ class Windowed(Buffered):
             form, self._steps(form), channels // self.layer.groups, self.column_stride * column_bytes,
             channels * self.y.dtype.itemsize, arithmetic.scaling.requantiser,
             self._runs, self.window.dilation[1] * column_bytes if self._runs > 1 else 0,
+            residual=self.adder.requantiser if self.adder else None,
         ).with_header()  # fmt: skip
 
     @cached_property
@@ -232,9 +254,9 @@ class Windowed(Buffered):
 
     def products(self, context: EmitContext, line: Line, pixels: int, windows: str, output: str) -> str:
         choice, groups = self._choice(line), self.layer.groups
-        packed = _packed(self.filters, self.arithmetic, self._spread(), self.shape, choice, groups)
+        packed = self.packed(self._spread(), choice)
         filters, strides = context.constant("filters", packed), (self.shape.pixel_stride, self.layer.output[3])
-        calls = choice.tiled.calls
+        calls = partial(choice.tiled.calls, with_residual=bool(self.residual))
         if groups == 1:
             return calls(context, self.kind, pixels, windows, output, filters, strides)
         starts = (

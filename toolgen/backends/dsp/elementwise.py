@@ -55,6 +55,10 @@ class Elementwise(DspKernel[AnOp]):
                 return self.routine(length, strides, at_once)
         return self.routine(length, strides, 1)
 
+    def routine_cycles(self) -> int:
+        """As one run, for a choice that is too close for the default estimate."""
+        return self.roomiest_routine(self.y.size, (1,) * len(self.node.inputs)).cycles
+
     def emit(self, context: EmitContext) -> str:
         (*outer, (length, strides)), starts = elementwise_loops(self.node, context)
         extra = self.extra_arguments(context)

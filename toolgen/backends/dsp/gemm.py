@@ -7,7 +7,7 @@ depends on the shape, so several are rendered and timed.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -17,7 +17,7 @@ import numpy as np
 
 from toolgen.asm import OutOfRegisters, Pointer, Routine
 from toolgen.backends.dsp.filters import PAIRED_FLIP, Form
-from toolgen.backends.dsp.kernel import LARGEST_OFFSET, STORES, WORD, new_code
+from toolgen.backends.dsp.kernel import LARGEST_OFFSET, LOADS, STORES, WORD, new_code
 from toolgen.backends.dsp.sequences import Requantiser, Sum
 from toolgen.backends.dsp.tiling import CYCLES_PER_INSTRUCTION_OF_CODE, Tiled
 from toolgen.ir import Array
@@ -28,6 +28,8 @@ LONGEST_LOOP = 220  # instructions, so that a loop fits the 1 KB that small flas
 LOOP_CYCLES = 8
 LARGEST_PRICE_OF_CODE = 0.002  # of a routine's time, for an instruction; so a small layer is unrolled too
 LARGEST_TILE = 4  # pixels
+
+Results = dict[int, str]  # registers, by their offset from the tile's first output
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Gemm:
     reads_int8: bool = False  # and unpacks it in registers; otherwise the windows hold halfwords
     filter_stride: int = 0  # if the filters are plain rows, with neither bias nor parameters
     has_header: bool = False  # the requantiser's operands come before the filters, so that layers can share a routine
+    residual: Requantiser | None = None  # an Adder's. Its offset and two factors end the header
 
     def with_header(self) -> Gemm:
         requantiser = self.requantiser
@@ -141,13 +144,18 @@ class _Template:
         spare = 0 if thrifty else free - self.inputs_at_once
         self.depth_in_register, spare = spare > 0, spare - self.has_depth_loop
         self.output_slot = None if spare > 1 else self.code.slot(OUTPUT.register)
+        self.to_residual = self.code.slot(self.code.fifth_argument()) if gemm.residual else None
         operands = enumerate(gemm.requantiser.operands if gemm.has_header else ())
-        self.header = {index: self.code.slot(self.code.load("ldr", FILTERS + WORD * at)) for at, index in operands}
+        self.header = {index: self.from_header(at) for at, index in operands}
+        self.adder = [self.from_header(len(self.header) + at) for at in range(3 if gemm.residual else 0)]
+        self.counts_channels = spare > 0  # in a register
 
         size = gemm.requantiser.size
         whole, rest = divmod(gemm.channels, channels)
         with self.code.stack_loop(TILES, {WINDOWS: pixels * gemm.pixel_stride, OUTPUT: pixels * gemm.output_stride}):
-            with self.loop(whole, {FILTERS: channels * gemm.filter_bytes, OUTPUT: channels * size}, spare > 0):
+            with self.loop(
+                whole, {FILTERS: channels * gemm.filter_bytes, OUTPUT: channels * size}, self.counts_channels
+            ):
                 self.tile(0, channels)
             if rest:
                 self.tile(whole * channels, rest)
@@ -157,6 +165,9 @@ class _Template:
     @cached_property
     def has_depth_loop(self) -> bool:
         return self.gemm.steps // self.unroll > 1
+
+    def from_header(self, word: int) -> Pointer:
+        return self.code.slot(self.code.load("ldr", FILTERS + WORD * word))
 
     def loop(self, count: int, advance: dict[Pointer, int], in_register: bool) -> AbstractContextManager[None]:
         return (self.code.loop if in_register else self.code.stack_loop)(count, advance)
@@ -168,7 +179,7 @@ class _Template:
 
     def tile(self, first: int, channels: int) -> None:
         gemm, code = self.gemm, self.code
-        filters = FILTERS + WORD * len(self.header) + first * gemm.filter_bytes
+        filters = FILTERS + WORD * (len(self.header) + len(self.adder)) + first * gemm.filter_bytes
         is_wide, is_straight = gemm.requantiser.is_wide, gemm.runs == 1 and not self.has_depth_loop
         sums = [[Sum(code.scalar(), code.scalar() * is_wide) for _ in self.pixels] for _ in range(channels)]
         # Straight code loads a bias once, into the sum that is begun last, and begins the others from it.
@@ -248,16 +259,40 @@ class _Template:
                 return shared(constant) if requantiser.keeps_constants else code.temporary(constant)
             return code.load("ldr", parameters + WORD * (channel * len(varying) + varying.index(index)))
 
+        def requantised(channel: int) -> Results:
+            results = requantiser.emit(code, sums[channel], partial(fetch, channel))
+            return {pixel * gemm.output_stride + channel * size: x for pixel, x in enumerate(results)}
+
         shared = cache(code.temporary)
-        for channel, column in enumerate(sums):
-            results = requantiser.emit(code, column, partial(fetch, channel))
+        batches: Iterable[Results] = map(requantised, range(len(sums)))  # lazily, so that each is stored at once
+        if gemm.residual:
+            results = {offset: x for batch in batches for offset, x in batch.items()}
+            batches = [self.add_residual(results, OUTPUT + first * size)]
+        for batch in batches:
             if self.output_slot and not output:
                 output = code.load("ldr", self.output_slot)
-            for pixel, result in enumerate(results):
-                offset = pixel * gemm.output_stride + channel * size
+            for offset, result in batch.items():
                 if output:
                     code(f"{STORES[size]} {result}, [{output}, #{offset}]")
                 else:
                     code.store(STORES[size], result, OUTPUT + first * size + offset)
         if output:
             self.move_output(output, len(sums) * size)
+
+    def add_residual(self, results: Results, output: Pointer) -> Results:
+        code, requantiser = self.code, self.gemm.residual
+        assert requantiser and self.to_residual
+        source = code.load("ldr", self.to_residual)
+        start = code.load("ldr", self.output_slot) if self.output_slot else output.register
+        offset, left = (code.load("ldr", slot) for slot in self.adder[:2])
+        code(f"add {source}, {source}, {start}", access=None if self.output_slot else output)
+        for x in results.values():
+            code(f"mla {x}, {x}, {left}, {offset}")
+        right, places = code.load("ldr", self.adder[2]), list(results)
+        held = 4 + self.counts_channels + (not self.output_slot)  # windows, filters, source and right, at least
+        at_once = max(REGISTERS - held - len(results), 1)
+        for part in (places[index : index + at_once] for index in range(0, len(places), at_once)):
+            residuals = [code.op(LOADS[requantiser.size], f"[{source}, #{place}]") for place in part]
+            for place, residual in zip(part, residuals, strict=True):
+                code(f"mla {results[place]}, {residual}, {right}, {results[place]}")
+        return dict(zip(places, requantiser.apply(code, list(results.values()), code.temporary), strict=True))

@@ -113,6 +113,16 @@ class Requantiser(ABC):
 
 
 @dataclass(frozen=True)
+class Shift(Requantiser):
+    """For sums that already hold the zero point and the half that rounds. It has no parameters."""
+
+    shift: int
+
+    def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
+        return [self._shift_and_clamp(code, each.low, self.shift) for each in sums]
+
+
+@dataclass(frozen=True)
 class Short(Requantiser):
     """Its parameters are a multiplier, an addend and a right shift."""
 

@@ -9,6 +9,7 @@ from toolgen.asm import Routine
 from toolgen.backends.c_text import plus
 from toolgen.backends.dsp.kernel import CALL_CYCLES
 from toolgen.backends.kernel import EmitContext
+from toolgen.backends.residual import DISTANCE_ARGUMENT, DISTANCE_PARAMETER
 
 PARAMETERS = "const void *windows, void *output, const void *filters, int tiles"
 CYCLES_PER_INSTRUCTION_OF_CODE = 100  # of a whole inference; so small layers get short routines
@@ -36,17 +37,21 @@ class Tiled:
 
     def calls(
         self, context: EmitContext, stem: str, pixels: int, windows: str, output: str, filters: str,
-        strides: tuple[int, int],
+        strides: tuple[int, int], with_residual: bool = False,
     ) -> str:  # fmt: skip
         """`strides` are the windows' and the output's, from one pixel to the next, in their pointers' elements."""
         count, left_over = divmod(pixels, self.pixels)
-        lines = []
+        signature, distance, lines = (
+            PARAMETERS + DISTANCE_PARAMETER * with_residual,
+            DISTANCE_ARGUMENT * with_residual,
+            [],
+        )
         if count:
-            function = context.routine(f"{stem}_by_{self.pixels}", PARAMETERS, self.whole.text)
-            lines.append(f"{function}({windows}, {output}, {filters}, {count});")
+            function = context.routine(f"{stem}_by_{self.pixels}", signature, self.whole.text)
+            lines.append(f"{function}({windows}, {output}, {filters}, {count}{distance});")
         if left_over:
             assert self.rest
-            function, done = context.routine(f"{stem}_by_{left_over}", PARAMETERS, self.rest.text), pixels - left_over
+            function, done = context.routine(f"{stem}_by_{left_over}", signature, self.rest.text), pixels - left_over
             starts = plus(windows, done * strides[0]), plus(output, done * strides[1])
-            lines.append(f"{function}({', '.join(starts)}, {filters}, 1);")
+            lines.append(f"{function}({', '.join(starts)}, {filters}, 1{distance});")
         return "\n".join(lines)

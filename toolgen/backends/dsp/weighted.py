@@ -6,9 +6,11 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from toolgen.backends.affine_add import AffineAdd
 from toolgen.backends.dsp.filters import Filters
 from toolgen.backends.dsp.kernel import DspKernel
 from toolgen.backends.kernel import EmitContext, Target
+from toolgen.backends.residual import ResidualHost
 from toolgen.backends.shapes import ConvLayer
 from toolgen.ir import Node, ops
 
@@ -28,11 +30,11 @@ def filters_of(node: Node) -> Filters:
     return Filters.of(ConvLayer.of(node).op, node.inputs[0].dtype, getattr(node.op, "weight_zero_point", 0))
 
 
-class Weighted(DspKernel[ops.Conv | ops.Linear]):
+class Weighted(DspKernel[ops.Conv | ops.Linear], ResidualHost):
     serves = ops.Conv | ops.Linear
 
-    def __init__(self, node: Node, target: Target) -> None:
-        super().__init__(node, target)
+    def __init__(self, node: Node, target: Target, residual: AffineAdd | None = None) -> None:
+        super().__init__(node, target, residual)
         self.layer, self.filters = ConvLayer.of(node), filters_of(node)
         self.window = self.layer.op.window
 

@@ -26,9 +26,7 @@ def hand_over_cycles(region: Region) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class NpuRegion(ops.Op):
-    """Only the compiler makes these; no .pte holds one."""
-
+class NpuRegion(ops.Op, storable=False):
     region: Region
     compiled: Compiled
 

@@ -7,14 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from toolgen.backends.affine_add import AffineAdd
 from toolgen.backends.c_text import c_type, define, loop_nest, plus, type_suffix
 from toolgen.backends.helium import gemm, lines
+from toolgen.backends.helium.addition import Residual
 from toolgen.backends.helium.gemm_routine import PARAMETERS
 from toolgen.backends.helium.gemm_tiling import LARGEST_TILE, choose
 from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.requant import Factors, Scaling
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.backends.kernel import EmitContext, Target
+from toolgen.backends.residual import DISTANCE_ARGUMENT, DISTANCE_PARAMETER, ResidualHost
 from toolgen.backends.shapes import ConvLayer, has_symmetric_weights, row_pointer, window_reads
 from toolgen.ir import Array, Node, Rounding, ops
 from toolgen.ir.fixed_point import INT32_MAX
@@ -50,12 +53,12 @@ def _factors(node: Node) -> Factors | None:
     return Factors.of_long_sums(op.requant, op.largest_sums(INT16)) if node.inputs[0].dtype == INT16 else None
 
 
-class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
+class Convolution(HeliumKernel[ops.Conv | ops.Linear], ResidualHost):
     serves = ops.Conv | ops.Linear
     kind = "conv"
 
-    def __init__(self, node: Node, target: Target) -> None:
-        super().__init__(node, target)
+    def __init__(self, node: Node, target: Target, residual: AffineAdd | None = None) -> None:
+        super().__init__(node, target, residual)
         self.layer = ConvLayer.of(node)
         self.input_size, self.output_size = self.x.dtype.itemsize, self.y.dtype.itemsize
         layer, op = self.layer, self.layer.op
@@ -72,12 +75,15 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
     def name(self) -> str:  # type: ignore[override]
         return f"helium_{self.kind}_{type_suffix(self.x.dtype, self.y.dtype)}"
 
+    def takes(self, residual: AffineAdd) -> bool:
+        return not has_long_sums(self.node)  # which leave no register
+
     def product_cycles(self, pixels: int) -> float:
         """Of the calls for a run of pixels, as fitted to rendered routines. The calls themselves are left out."""
         channels, shares_inputs = self.layer.output[3], self.layer.groups == 1
         chunks = len(self.lines.spread(self.layer.op.weights[:1])[0])
         per_chunk = {(True, True): 2.05, (True, False): 2.5, (False, True): 2.8, (False, False): 4}
-        return pixels * channels * (per_chunk[shares_inputs, pixels > 1] * chunks + 1.7)
+        return pixels * channels * (per_chunk[shares_inputs, pixels > 1] * chunks + 1.7 + 1.5 * bool(self.residual))
 
     def panel(self, pixels: int) -> int:
         """How many output channels one call makes."""
@@ -95,6 +101,11 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
             Scaling.of(op.requant, factors, op.largest_sums(self.x.dtype)), self.input_size, has_long_sums(self.node),
         )  # fmt: skip
         parameters = gemm.channel_parameters(shape, op.folded_bias, factors)
+        signature, distance = PARAMETERS, ""
+        if self.residual:
+            scaling, residual = Residual.after(shape.scaling, self.residual)
+            shape = replace(shape, residual=residual, scaling=scaling)
+            signature, distance = PARAMETERS + DISTANCE_PARAMETER, DISTANCE_ARGUMENT
         if groups == 1:
             per_call = self.panel(windows.count)
         elif channels // groups in (1, 2, 4):
@@ -107,12 +118,11 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
             choice = choose(part := replace(shape, channels=size))
             pieces = (slice(start, start + size) for start in range(first, first + count * size, size))
             packed = [gemm.pack(part, choice.tile, filters[at], [each[at] for each in parameters]) for at in pieces]
-            function = context.routine(f"{self.kind}_{choice.tile.name}", PARAMETERS, choice.routine.text)
+            function = context.routine(f"{self.kind}_{choice.tile.name}", signature, choice.routine.text)
             data, output = context.constant("filters", np.array(packed)), plus("output", first)
             loops = [(count, (windows.group_stride // self.input_size, size, packed[0].size))]
-            return loop_nest(
-                loops, 3, lambda x, y, w: f"{function}({plus(windows.first, x)}, {plus(output, y)}, {plus(data, w)});"
-            )
+            starts = windows.first, output, data
+            return loop_nest(loops, 3, lambda *at: f"{function}({', '.join(map(plus, starts, at))}{distance});")
 
         count, rest = divmod(channels, per_call)
         remainder = f"\n{calls(count * per_call, 1, rest)}" if rest else ""
@@ -122,8 +132,8 @@ class Convolution(HeliumKernel[ops.Conv | ops.Linear]):
 class InPlace(Convolution):
     """Reads its input where it lies, since each window is within one row and clear of any padding."""
 
-    def __init__(self, node: Node, target: Target) -> None:
-        super().__init__(node, target)
+    def __init__(self, node: Node, target: Target, residual: AffineAdd | None = None) -> None:
+        super().__init__(node, target, residual)
         self.kind = "pointwise" if self.layer.is_pointwise else "conv"
 
     @classmethod
@@ -146,6 +156,10 @@ class InPlace(Convolution):
         whole = layer.is_pointwise and layer.op.window.stride == (1, 1)
         return Footprint(over_read=VECTOR_BYTES, rows=rows, whole=whole, overlaps=overlaps)
 
+    @property
+    def residual_overlap(self) -> int | None:
+        return LARGEST_TILE * self.y.shape[-1] * self.output_size if self.footprint().overlaps else None
+
     def emit(self, context: EmitContext) -> str:
         layer, depth, (down, across) = self.layer, self.layer.input[3], self.layer.op.window.stride
         (chunks, filters), pixel_bytes = self.lines.spread(layer.op.weights), depth * self.input_size
@@ -160,8 +174,8 @@ class InPlace(Convolution):
 class Windowed(Convolution):
     """Any other convolution, depthwise and grouped ones included, reads through a line buffer."""
 
-    def __init__(self, node: Node, target: Target) -> None:
-        super().__init__(node, target)
+    def __init__(self, node: Node, target: Target, residual: AffineAdd | None = None) -> None:
+        super().__init__(node, target, residual)
         self.kind = "depthwise" if self.layer.groups == self.layer.input[3] > 1 else "conv"
 
     @classmethod

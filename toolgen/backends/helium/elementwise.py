@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.affine_add import affine_add
 from toolgen.backends.c_text import loop_nest, plus, type_suffix
+from toolgen.backends.helium.addition import Adder
 from toolgen.backends.helium.kernel import HeliumKernel
-from toolgen.backends.helium.requant import OutputRange, narrow_to, splat
+from toolgen.backends.helium.requant import splat
 from toolgen.backends.helium.vectors import (
     UNITS,
     VECTOR_BYTES,
@@ -25,7 +25,7 @@ from toolgen.backends.helium.vectors import (
 from toolgen.backends.kernel import AnOp, EmitContext, Target
 from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
 from toolgen.ir import Node, Requant, Rounding, ops
-from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, wide
+from toolgen.ir.fixed_point import INT32_MAX, wide
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.elementwise import SEGMENT_BITS
 from toolgen.ir.tensor import INT8, INT16, INT32, QUANTISED
@@ -114,7 +114,7 @@ class Add(Elementwise[ops.Add]):
 
 
 class AffineAdd(Elementwise[ops.Add]):
-    """Three multiplications, where an equal formula is that short."""
+    """Two or three multiplications, where an equal formula is that short."""
 
     serves = ops.Add
 
@@ -129,16 +129,18 @@ class AffineAdd(Elementwise[ops.Add]):
         return affine_add(node) is not None
 
     def prepare(self, code: Code) -> list[str]:
-        return [code.new("vdup.32", code.temporary(value)) for value in (self.formula.left, self.formula.multiplier)]
+        return [splat(code, value, 32) for value in self.vector_constants]
+
+    @property
+    def vector_constants(self) -> list[int]:
+        return [self.formula.left, *([] if self.formula.shift else [self.formula.multiplier])]
 
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
-        (a, b, left, multiplier), formula, requant = operands, self.formula, self.op.requant
-        code(f"vmlas.s32 {a}, {left}, {code.number(formula.offset)}")
-        code(f"vmla.s32 {a}, {b}, {code.number(formula.right)}")
-        code(f"vqrdmlash.s32 {a}, {multiplier}, {code.number(requant.zero_point)}")
-        fits = abs(formula.multiplier) + abs(requant.zero_point) < HIGHEST  # no sum exceeds 2^31
-        output = replace(OutputRange.of(requant), fits_16_bits=fits)
-        code.store(narrow_to(code, a, None, output), a, target, predicated=partial)
+        a, b, *vectors = operands
+        adder = Adder(code, self.formula, lambda value: vectors[self.vector_constants.index(value)], code.number)
+        adder.begin(a)
+        adder.add(a, b)
+        code.store(*adder.narrow(a, None), target, predicated=partial)
 
 
 class Mul(Elementwise[ops.Mul]):

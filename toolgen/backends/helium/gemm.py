@@ -6,7 +6,7 @@ dot product with the matching chunk of a filter. gemm_tiling.py chooses the tile
     for each tile of pixels
         for each block of 4 or 8 channels        the packed filters are read once, in order
             dot products into scalar registers, four at a time, and from there into the lanes of vectors
-            requantise, narrow, store
+            requantise, add any residual, narrow, store
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from toolgen.backends.helium.addition import Residual
 from toolgen.backends.helium.requant import Factors, Scaling
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.ir import Array
@@ -39,6 +40,7 @@ class Gemm:
     long_sums: bool = False  # 64 bits
     group_channels: int = 0  # so many channels read one window, and the next ones `group_stride` further on; 0 for all
     group_stride: int = 0
+    residual: Residual | None = None
 
     @property
     def chunk_weights(self) -> int:

@@ -15,6 +15,7 @@ from toolgen.backends.helium.requant import narrow_to, scale_long_sums
 from toolgen.backends.helium.vectors import VECTOR_BYTES, load_as, to_lanes
 
 PARAMETERS = "const void *input, void *output, const int8_t *filters"
+RESIDUAL = Pointer("r3")  # a fourth argument, if there is one, is its distance from the output
 LONGEST_UNROLLED_WINDOW = 12  # chunks
 LONGEST_UNROLLED_CHANNELS = 8  # blocks times chunks times pixels
 FEWEST_TILES_FOR_A_COMPACT_REST = 2  # the pixels left over after so many tiles get short code, not fast code
@@ -48,6 +49,7 @@ class _Template:
         self.is_hot = True  # whether the code being rendered is worth pipelining
         self.resident: dict[tuple[int, int], str] = {}  # by pixel and chunk
         self.inputs, self.outputs, self.filters = self.pointers()
+        self.with_outputs = [*self.outputs, RESIDUAL] if gemm.residual else self.outputs  # the pointers that keep step
         if gemm.channels % LANES:
             self.code.first_lanes(gemm.channels % LANES, 32)
         self.blocks = list(blocks(gemm, tile))
@@ -60,7 +62,7 @@ class _Template:
             return range(index * tile.pixels, min((index + 1) * tile.pixels, gemm.pixels))
 
         advance = dict.fromkeys(self.inputs, tile.pixels * gemm.pixel_stride)
-        advance |= dict.fromkeys(self.outputs, tile.pixels * gemm.output_stride)
+        advance |= dict.fromkeys(self.with_outputs, tile.pixels * gemm.output_stride)
         if self.looped:
             with self.code.loop(tiles, advance):
                 self.all_channels(pixels(0))
@@ -92,14 +94,17 @@ class _Template:
         finish(times - 1)
 
     def pointers(self) -> tuple[list[Pointer], list[Pointer], Pointer]:
-        """Four to share between inputs and outputs. Narrowing stores and widening loads take only r0 to r7."""
+        """Four for inputs, outputs and any residual. Narrowing stores and widening loads take only r0 to r7."""
         filters, last = ("r9", "r7") if self.gemm.input_size == 1 else ("r7", "r9")
+        registers = ["r1", "r3", "r5", last]
+        if self.gemm.residual:
+            registers.remove(RESIDUAL.register)
+            self.code(f"add {RESIDUAL.register}, {RESIDUAL.register}, r1")
         if self.gemm.group_channels:
             input_count = 1 if self.gemm.group_channels == 1 and self.tile.pixels > 1 else 2
         else:
-            input_count = min(self.tile.pixels, 3)
-        registers = ["r1", "r3", "r5", last]
-        outputs, inputs = registers[: min(4 - input_count, self.tile.pixels)], registers[-input_count:]
+            input_count = min(self.tile.pixels, len(registers) - 1)
+        outputs, inputs = registers[: min(len(registers) - input_count, self.tile.pixels)], registers[-input_count:]
         self.code(f"mov {filters}, r2")
         for register in outputs[1:] + inputs:
             self.code(f"mov {register}, {'r1' if register in outputs else 'r0'}")
@@ -137,7 +142,7 @@ class _Template:
         self.resident = {(pixel, chunk): self.input(pixel, 0, 0, chunk) for chunk, pixel in staying}
         if self.looped:
             advance = {self.filters: self.filters_of(1).offset}
-            advance |= dict.fromkeys(self.outputs, tile.channels * gemm.output_size)
+            advance |= dict.fromkeys(self.with_outputs, tile.channels * gemm.output_size)
             advance |= dict.fromkeys(self.inputs, gemm.window_offset(tile.channels))
             sums = self.new_sums(len(pixels))
             self.repeat(
@@ -165,13 +170,16 @@ class _Template:
             self.accumulate(dict(zip(pixels, sums[vector], strict=True)), channels, self.filters_of(block, vector))
 
     def finish(self, pixels: range, block: int, sums: Sums) -> None:
-        gemm, code, vectors = self.gemm, self.code, self.blocks[block]
+        gemm, code, vectors, output = self.gemm, self.code, self.blocks[block], self.gemm.scaling.output
         offset = self.scale(block, len(vectors) - 1, sums[len(vectors) - 1])
-        for index, pixel in enumerate(pixels):
-            even, odd = sums[0][index], sums[1][index] if len(vectors) > 1 else None
-            target = self.pointer_for(pixel, self.outputs) + pixel * gemm.output_stride
-            store = narrow_to(code, even, odd, gemm.scaling.output, offset)
-            code.store(store, even, target + vectors[0].start * gemm.output_size, predicated=len(vectors[0]) < LANES)
+        results = [(even, sums[1][index] if len(vectors) > 1 else None) for index, even in enumerate(sums[0])]
+        places = [pixel * gemm.output_stride + vectors[0].start * gemm.output_size for pixel in pixels]
+        if gemm.residual:
+            stores = gemm.residual.add(code, output, results, [RESIDUAL + place for place in places])
+        else:
+            stores = ((narrow_to(code, even, odd, output, offset), even) for even, odd in results)
+        for pixel, place, (store, x) in zip(pixels, places, stores, strict=True):
+            code.store(store, x, self.pointer_for(pixel, self.outputs) + place, predicated=len(vectors[0]) < LANES)
 
     def scale(self, block: int, vector: int, sums: list[str]) -> int:
         """Returns what is still to be added for the zero point."""

@@ -7,22 +7,34 @@ from typing import Any
 
 import numpy as np
 
+from toolgen.backends.affine_add import AffineAdd
 from toolgen.backends.c_text import c_type, define, indent, loop_nest, plus, rescale_function, type_suffix
 from toolgen.backends.kernel import AnOp, EmitContext, Kernel, Target
 from toolgen.backends.portable.sources import C
+from toolgen.backends.residual import ResidualHost
 from toolgen.backends.shapes import ConvLayer, is_classic, window_fields, window_reads
 from toolgen.ir import Node, Rounding, ops
 from toolgen.ir.footprint import Footprint, RowAccess
 from toolgen.ir.tensor import FLOAT32, INT8, INT32, INT64
 
 
-class Conv(Kernel[ops.Conv | ops.Linear]):
+class Conv(ResidualHost):
     serves = ops.Conv | ops.Linear
     name = "portable_conv_s8"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         return is_classic(node)
+
+    def takes(self, residual: AffineAdd) -> bool:
+        return True
+
+    def cycles(self) -> float:
+        return super().cycles() + 0.8 * self.cycles_per_element * self.y.size * bool(self.residual)
+
+    @property
+    def residual_overlap(self) -> int:
+        return 0
 
     def footprint(self) -> Footprint:
         if isinstance(self.op, ops.Linear):
@@ -43,10 +55,18 @@ class Conv(Kernel[ops.Conv | ops.Linear]):
             zero_point=requant.zero_point, low=requant.low, high=requant.high,
         )  # fmt: skip
 
+    def call(self, context: EmitContext, function: str, structure: str, **fields: Any) -> str:
+        addition, residual = "", "NULL"
+        if self.residual:
+            terms = {name: value for name, value in vars(self.residual).items() if name != "dtype"}
+            addition, residual = define("struct addition", "addition", **terms), "residual"
+            fields["addition"] = "&addition"
+        arguments = f"&layer, input0, {residual}, output, {'row' if context.by_rows else 0}"
+        return f"{addition}{define(structure, 'layer', **fields)}{function}({arguments});"
+
     def emit(self, context: EmitContext) -> str:
         context.include(C / "conv.h")
-        structure = define("struct conv", "layer", **self.fields(context, INT32))
-        return f"{structure}conv_s8(&layer, input0, output, {'row' if context.by_rows else 0});"
+        return self.call(context, "conv_s8", "struct conv", **self.fields(context, INT32))
 
 
 class WideConv(Conv):
@@ -63,8 +83,8 @@ class WideConv(Conv):
     def emit(self, context: EmitContext) -> str:
         suffix, rounds_once = type_suffix(self.x.dtype, self.y.dtype), self.op.requant.rounding is Rounding.SINGLE
         context.include(C / "wide_conv.h", suffix=suffix, input=c_type(self.x.dtype), output=c_type(self.y.dtype))
-        structure = define("struct wide_conv", "layer", **self.fields(context, INT64), rounds_once=rounds_once)
-        return f"{structure}wide_conv_{suffix}(&layer, input0, output, {'row' if context.by_rows else 0});"
+        fields = self.fields(context, INT64) | {"rounds_once": rounds_once}
+        return self.call(context, f"wide_conv_{suffix}", "struct wide_conv", **fields)
 
 
 class Pool(Kernel[ops.AvgPool | ops.MaxPool]):

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolgen.ir.tensor import ELEMENT_TYPES, INT8, GraphError, Shape, Tensor, TensorType, limits_of, require
 
-OPERATORS: dict[str, type[Op]] = {}  # every subclass, by its name
+OPERATORS: dict[str, type[Op]] = {}  # every subclass that a .pte may hold, by its name
 
 
 class Op:
@@ -26,8 +26,10 @@ class Op:
     result: Callable[..., Any]  # the type rule: Tensors to a TensorType, or to a list of them
     compute: Callable[..., Any]  # the reference: arrays to an array, or to a list of them
 
-    def __init_subclass__(cls) -> None:
-        OPERATORS[cls.__name__] = cls
+    def __init_subclass__(cls, storable: bool = True) -> None:
+        """An operator that only the compiler makes is not `storable`: no .pte can name it."""
+        if storable:
+            OPERATORS[cls.__name__] = cls
 
     @property
     def name(self) -> str:

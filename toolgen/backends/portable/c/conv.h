@@ -1,4 +1,4 @@
-#include "fixed_point.h"
+#include "residual.h"
 #include "window.h"
 
 struct conv {
@@ -8,6 +8,7 @@ struct conv {
     const int8_t *shifts;
     int outputs, groups;
     int input_zero_point, weight_zero_point, zero_point, low, high;
+    const struct addition *addition; /* of a residual, if there is one */
 };
 
 enum { CONV_BLOCK = 32 }; /* outputs summed together, so that the window is walked once for them all */
@@ -48,7 +49,8 @@ KERNEL static void conv_tap(const struct conv *layer, const int8_t *pixel, const
     }
 }
 
-KERNEL static void conv_s8(const struct conv *layer, const int8_t *input, int8_t *output, int row)
+KERNEL static void conv_s8(const struct conv *layer, const int8_t *input, const int8_t *residual, int8_t *output,
+                           int row)
 {
     const struct window *window = &layer->window;
     const int depth = window->channels / layer->groups;
@@ -69,7 +71,8 @@ KERNEL static void conv_s8(const struct conv *layer, const int8_t *input, int8_t
             }
             for (int n = first; n < first + count; n++) {
                 const int32_t steps = rescale((int32_t)sums[n - first], layer->multipliers[n], layer->shifts[n]);
-                *output++ = to_int8(steps, layer->zero_point, layer->low, layer->high);
+                const int8_t result = to_int8(steps, layer->zero_point, layer->low, layer->high);
+                *output++ = residual ? (int8_t)add_residual(layer->addition, result, *residual++) : result;
             }
         }
     }

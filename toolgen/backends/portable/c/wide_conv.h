@@ -1,6 +1,7 @@
 #include "wide_conv_layer.h"
 
-KERNEL static void wide_conv_$suffix(const struct wide_conv *layer, const $input *input, $output *output, int row)
+KERNEL static void wide_conv_$suffix(const struct wide_conv *layer, const $input *input, const $output *residual,
+                                     $output *output, int row)
 {
     const struct window *window = &layer->window;
     const int depth = window->channels / layer->groups, per_group = layer->outputs / layer->groups;
@@ -23,7 +24,8 @@ KERNEL static void wide_conv_$suffix(const struct wide_conv *layer, const $input
             }
             const int32_t steps = layer->rounds_once ? rescale_once(sum, layer->multipliers[n], layer->shifts[n])
                                                      : rescale((int32_t)sum, layer->multipliers[n], layer->shifts[n]);
-            *output++ = ($output)to_int16(steps, layer->zero_point, layer->low, layer->high);
+            const int16_t result = to_int16(steps, layer->zero_point, layer->low, layer->high);
+            *output++ = ($output)(residual ? add_residual(layer->addition, result, *residual++) : result);
         }
     }
 }

@@ -1,4 +1,4 @@
-#include "fixed_point.h"
+#include "residual.h"
 #include "window.h"
 
 struct wide_conv {
@@ -9,4 +9,5 @@ struct wide_conv {
     const int8_t *shifts;
     int outputs, groups, rounds_once;
     int input_zero_point, weight_zero_point, zero_point, low, high;
+    const struct addition *addition; /* of a residual, if there is one */
 };
