@@ -134,12 +134,13 @@ def test_the_plan_is_sound_and_no_larger_and_the_graph_means_the_same(seed, kern
         np.testing.assert_array_equal(got, want)
 
 
-@pytest.mark.parametrize("kernels", ["helium", "dsp", "portable"])
-def test_the_result_takes_the_place_of_the_residual(kernels):
+@on_each_kernel_set
+def test_the_result_takes_the_place_of_the_residual(kernels, board):
     net = Net()
     x, residual = net.input(64, 8), net.input(64, 64)
-    plan = Compilation.of(net.finish(net.sum(net.linear(x, 64), residual)), Options(kernels)).plan
-    assert plan.arena_bytes < 1.5 * residual.nbytes
+    graph = net.finish(net.sum(net.linear(x, 64), residual))
+    assert Compilation.of(graph, Options(kernels)).plan.arena_bytes < 1.5 * residual.nbytes
+    check_on_target(graph, kernels=kernels, board=board)
 
 
 def test_what_stays_a_kernel_of_its_own():
