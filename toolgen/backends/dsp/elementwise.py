@@ -1,4 +1,4 @@
-"""Elementwise operators: a routine for the innermost run, and C loops for whatever broadcasting leaves over."""
+"""Elementwise operators: a routine for the two innermost loops, and C loops for whatever broadcasting leaves over."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from abc import abstractmethod
 from contextlib import suppress
 
 from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
-from toolgen.backends.c_text import loop_nest, plus
+from toolgen.backends.c_text import Loop, plus
 from toolgen.backends.dsp.kernel import LOADS, STORES, DspKernel, in_batches, new_code
+from toolgen.backends.elementwise_calls import elementwise_calls, once
 from toolgen.backends.kernel import AnOp, EmitContext, Target
-from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
+from toolgen.backends.shapes import elementwise_footprint
 from toolgen.ir import Node, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.elementwise import SEGMENT_BITS
@@ -30,8 +31,8 @@ class Elementwise(DspKernel[AnOp]):
     def extra_arguments(self, context: EmitContext) -> list[str]:
         return []
 
-    def routine(self, length: int, strides: tuple[int, ...], at_once: int) -> Routine:
-        code, size = new_code(), self.y.dtype.itemsize
+    def routine(self, rows: Loop, run: Loop, at_once: int) -> Routine:
+        code, size, (length, strides) = new_code(), self.y.dtype.itemsize, run
         steps = {at: x.dtype.itemsize * n for at, x, n in zip(INPUTS, self.node.inputs, strides, strict=False)}
         loads = ["ldrb" if x.dtype.kind != "i" else LOADS[x.dtype.itemsize] for x in self.node.inputs]
 
@@ -45,30 +46,24 @@ class Elementwise(DspKernel[AnOp]):
                 for index, result in zip(part, self.compute(code, operands), strict=True):
                     code.store(STORES[size], result, OUTPUT + index * size)
 
-        in_batches(code, length, ELEMENTS_IN_A_LOOP, steps | {OUTPUT: size}, batch)
+        moves = zip((*steps, OUTPUT), (*self.node.inputs, self.y), rows[1], strict=True)
+        with code.stack_loop(rows[0], {at: x.dtype.itemsize * stride for at, x, stride in moves}):
+            in_batches(code, length, ELEMENTS_IN_A_LOOP, steps | {OUTPUT: size}, batch)
         return Routine(code)
 
-    def roomiest_routine(self, length: int, strides: tuple[int, ...]) -> Routine:
+    def roomiest_routine(self, rows: Loop, run: Loop) -> Routine:
         """With as many loads in a row as the registers allow."""
         for at_once in (4, 2):
             with suppress(OutOfRegisters):
-                return self.routine(length, strides, at_once)
-        return self.routine(length, strides, 1)
+                return self.routine(rows, run, at_once)
+        return self.routine(rows, run, 1)
 
     def routine_cycles(self) -> int:
         """As one run, for a choice that is too close for the default estimate."""
-        return self.roomiest_routine(self.y.size, (1,) * len(self.node.inputs)).cycles
+        return self.roomiest_routine(once(self.node), (self.y.size, (1, 1, 1))).cycles
 
     def emit(self, context: EmitContext) -> str:
-        (*outer, (length, strides)), starts = elementwise_loops(self.node, context)
-        extra = self.extra_arguments(context)
-        parameters = ", ".join(["void *output", *(f"const void *{name}" for name in "abc"[: len(starts + extra)])])
-        function = context.routine(self.op.name, parameters, self.roomiest_routine(length, strides).text)
-
-        def call(*offsets: str) -> str:
-            return f"{function}({', '.join([plus('output', offsets[-1]), *map(plus, starts, offsets), *extra])});"
-
-        return loop_nest(outer, len(starts) + 1, call)
+        return elementwise_calls(self.node, context, self.roomiest_routine, self.extra_arguments(context))
 
 
 class Table(Elementwise[ops.Table]):

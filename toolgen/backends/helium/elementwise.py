@@ -1,7 +1,8 @@
-"""Elementwise operators: a routine for the innermost run, and C loops for whatever broadcasting leaves over."""
+"""Elementwise operators: a routine for the two innermost loops, and C loops for whatever broadcasting leaves over."""
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.affine_add import affine_add
-from toolgen.backends.c_text import loop_nest, plus, type_suffix
+from toolgen.backends.c_text import Loop, type_suffix
+from toolgen.backends.elementwise_calls import elementwise_calls
 from toolgen.backends.helium.addition import Adder
 from toolgen.backends.helium.kernel import HeliumKernel
-from toolgen.backends.helium.requant import splat
+from toolgen.backends.helium.requant import OutputRange, narrow_to, scale_uniformly, splat
 from toolgen.backends.helium.vectors import (
     UNITS,
     VECTOR_BYTES,
@@ -23,7 +25,7 @@ from toolgen.backends.helium.vectors import (
     store_requantised,
 )
 from toolgen.backends.kernel import AnOp, EmitContext, Target
-from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
+from toolgen.backends.shapes import elementwise_footprint
 from toolgen.ir import Node, Requant, Rounding, ops
 from toolgen.ir.fixed_point import INT32_MAX, wide
 from toolgen.ir.footprint import Footprint
@@ -65,10 +67,9 @@ class Elementwise(HeliumKernel[AnOp]):
     def store(self, code: Code, result: str, target: Pointer, partial: bool) -> None:
         code.store(store_from(self.y.dtype.itemsize, self.bits), result, target, predicated=partial)
 
-    def emit(self, context: EmitContext) -> str:
-        (*outer, (length, strides)), starts = elementwise_loops(self.node, context)
+    def routine(self, rows: Loop, run: Loop) -> Routine:
         code, bits, output_size = Code(), self.bits, self.y.dtype.itemsize
-        sizes = dict(zip(INPUTS, (x.dtype.itemsize for x in self.node.inputs), strict=False))
+        sizes = dict(zip(INPUTS, (x.dtype.itemsize for x in self.node.inputs), strict=False)) | {OUTPUT: output_size}
 
         def source(pointer: Pointer, stride: int) -> Callable[[int], str]:
             if stride:
@@ -76,25 +77,22 @@ class Elementwise(HeliumKernel[AnOp]):
             value = code.load(f"ldrs{UNITS[sizes[pointer]]}", pointer)
             return lambda _: code.new(f"vdup.{bits}", value)
 
-        sources, constants = [source(*pair) for pair in zip(INPUTS, strides[:-1], strict=False)], self.prepare(code)
-
         def one(start: int, partial: bool) -> None:
             self.compute(code, [fetch(start) for fetch in sources] + constants, OUTPUT + start * output_size, partial)
 
-        code.sweep(length, 128 // bits, {OUTPUT: output_size} | sizes, one, unroll=4)
-        extra = self.extra_arguments(context)
-        parameters = ", ".join(["void *output", *(f"const void *{name}" for name in "abc"[: len(starts + extra)])])
-        function = context.routine(self.op.name, parameters, Routine(code).text)
+        constants = self.prepare(code)
+        with code.loop(rows[0], {at: size * step for (at, size), step in zip(sizes.items(), rows[1], strict=True)}):
+            sources = [source(*pair) for pair in zip(INPUTS, run[1][:-1], strict=False)]
+            code.sweep(run[0], 128 // bits, sizes, one, unroll=4)
+        return Routine(code)
 
-        def call(*offsets: str) -> str:
-            return f"{function}({', '.join([plus('output', offsets[-1]), *map(plus, starts, offsets), *extra])});"
-
-        return loop_nest(outer, len(starts) + 1, call)
+    def emit(self, context: EmitContext) -> str:
+        return elementwise_calls(self.node, context, self.routine, self.extra_arguments(context))
 
 
-def _centre(code: Code, x: str, zero_point: int) -> str:
+def _centre(code: Code, x: str, zero_point: int, bits: int = 32) -> str:
     if zero_point:
-        code(f"vsub.i32 {x}, {x}, {code.number(zero_point)}")
+        code(f"vsub.i{bits} {x}, {x}, {code.number(zero_point)}")
     return x
 
 
@@ -156,6 +154,26 @@ class Mul(Elementwise[ops.Mul]):
     def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
         a, b = _centre(code, operands[0], self.op.left_zero_point), _centre(code, operands[1], self.op.right_zero_point)
         store_requantised(code, code.new("vmul.i32", f"{a}, {b}"), self.op.requant, target, partial)
+
+
+class ByteMul(Mul):
+    """int8 operands are centred and narrowed in 16-bit lanes, eight at a time."""
+
+    bits = 16
+    cycles_per_element = 1.5
+
+    @classmethod
+    def accepts(cls, node: Node, target: Target) -> bool:
+        return all(x.dtype == INT8 for x in node.inputs) and super().accepts(node, target)
+
+    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
+        zero_points, requant = (self.op.left_zero_point, self.op.right_zero_point), self.op.requant
+        factors = ", ".join(_centre(code, x, zero, 16) for x, zero in zip(operands, zero_points, strict=True))
+        even, odd = (code.new(f"vmull{half}.s16", factors) for half in "bt")
+        for x in (even, odd):
+            scale_uniformly(code, x, requant)
+        output = OutputRange.of(requant, math.prod(map(largest_offset, self.node.inputs, zero_points)))
+        code.store(narrow_to(code, even, odd, output, requant.zero_point), even, target, predicated=partial)
 
 
 class ReciprocalDiv(Elementwise[ops.ReciprocalDiv]):

@@ -1,0 +1,33 @@
+"""The C round an elementwise routine, for the back ends that write assembly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from toolgen.asm import OutOfRegisters, Routine
+from toolgen.backends.c_text import Loop, loop_nest, plus
+from toolgen.backends.kernel import EmitContext
+from toolgen.backends.shapes import elementwise_loops
+from toolgen.ir import Node
+
+
+def once(node: Node) -> Loop:
+    return 1, (0,) * (len(node.inputs) + 1)
+
+
+def elementwise_calls(
+    node: Node, context: EmitContext, render: Callable[[Loop, Loop], Routine], extra: list[str]
+) -> str:
+    """`render` takes the two innermost loops, since one pixel's channels are too few to pay for a call."""
+    (*outer, run), starts = elementwise_loops(node, context)
+    try:
+        routine, outer = render(outer[-1] if outer else once(node), run), outer[:-1]
+    except OutOfRegisters:
+        routine = render(once(node), run)
+    parameters = ", ".join(["void *output", *(f"const void *{name}" for name in "abc"[: len(starts + extra)])])
+    function = context.routine(node.op.name, parameters, routine.text)
+
+    def call(*offsets: str) -> str:
+        return f"{function}({', '.join([plus('output', offsets[-1]), *map(plus, starts, offsets), *extra])});"
+
+    return loop_nest(outer, len(starts) + 1, call)
