@@ -1,46 +1,19 @@
 """The end of a detector: decode its boxes and suppress those that overlap. Results that are not found are 0."""
 
-from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import torch
-from flatbuffers import flexbuffers
 from torch import Tensor
 
 from toolgen.importers.replay import common
 from toolgen.importers.replay.budget import require_size
 from toolgen.importers.replay.common import single
 from toolgen.importers.replay.operators import Known
+from toolgen.importers.tflite.detection_options import Options
 from toolgen.importers.tflite_float.operators import OPERATORS as operator
 from toolgen.importers.torch.nms import nms
 from toolgen.importers.torch.tracing import Unsupported
-
-
-@dataclass(frozen=True)
-class Options:
-    num_classes: int
-    max_detections: int
-    max_classes_per_detection: int
-    nms_score_threshold: float
-    nms_iou_threshold: float
-    y_scale: float
-    x_scale: float
-    h_scale: float
-    w_scale: float
-    use_regular_nms: bool = False
-    detections_per_class: int = 100
-
-    @classmethod
-    def parse(cls, data: bytes) -> "Options":
-        stored, given = flexbuffers.GetRoot(data).AsMap, {}
-        for field in fields(cls):
-            try:
-                entry = stored[field.name]
-            except KeyError:
-                continue
-            given[field.name] = entry.AsFloat if field.type is float else entry.AsInt
-        return cls(**given)
 
 
 @operator("TFLite_Detection_PostProcess")
