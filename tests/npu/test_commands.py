@@ -81,7 +81,8 @@ def test_an_application_has_its_own_wait_and_learns_of_a_bad_arena(model, tmp_pa
     assert "waited once" in printed and "npu error: unreachable" in printed and "the NPU cannot reach 0x3004" in printed
     folder = tmp_path / "build/corstone300/cmake/net"
     flags = ["-mcpu=cortex-m55", "-mfloat-abi=hard", "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-    subprocess.run(["arm-none-eabi-gcc", *flags, "-c", "net.c"], cwd=folder, check=True)
+    (tmp_path / "hooks.c").write_text("#include <toolgen/npu.h>\nvoid toolgen_npu_lock(void) {}\n")
+    subprocess.run(["arm-none-eabi-gcc", *flags, "-I.", "-c", "net.c", tmp_path / "hooks.c"], cwd=folder, check=True)
 
 
 def test_it_links_for_the_e8(model, tmp_path):

@@ -6,15 +6,19 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from toolgen import resource
 from toolgen.backends.table import ASSEMBLY_SUFFIX, Library
 from toolgen.support.files import read_json, write_atomically
 
 LIBRARY = "cmsis-nn"  # the subfolder
+NPU_HEADER = "toolgen/npu.h"
 
 
-def copies(generated: Sequence[Path], library: Library | None) -> dict[str, Path]:
+def copies(generated: Sequence[Path], library: Library | None, npu: bool) -> dict[str, Path]:
     """Each file's name in the folder, and where it comes from."""
     files = {path.name: path for path in generated}
+    if npu:  # for an application that replaces the driver's hooks
+        files[NPU_HEADER] = resource(f"firmware/include/{NPU_HEADER}")
     if library:
         files |= {f"{LIBRARY}/source/{path.name}": path for path in library.sources}
         files |= {f"{LIBRARY}/{path.name}": path for path in library.root.glob("LICENSE*") if path.is_file()}

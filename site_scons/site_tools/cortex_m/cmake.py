@@ -22,7 +22,7 @@ def cmake_folders(env: Environment, sources: Any) -> Any:
 def _folder(env: Environment, model: Model) -> Any:
     generated = [path_of(node) for suffix, node in model.files.items() if suffix != ".json"]
     folder = generated[0].parent.with_name("cmake") / model.name
-    copies = cmake.copies(generated, model.library)
+    copies = cmake.copies(generated, model.library, model.npu)
     targets = [folder / "CMakeLists.txt", *(folder / name for name in copies)]
     sources = [file_node(env, path) for path in copies.values()]
 

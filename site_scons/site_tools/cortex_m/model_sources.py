@@ -30,6 +30,7 @@ class Model:
     pte: Any
     files: dict[str, Any]  # nodes, by what follows the name: ".h", "_weights.h", ...
     library: Any  # CMSIS-NN, or None
+    npu: bool
 
 
 def models_in(nodes: Iterable[Any]) -> list[Model]:
@@ -59,7 +60,7 @@ def _one(env: Environment, node: Any) -> Any:
     settings = [repr(replace(chosen, cmsis_nn=None)), repr(library and library.version), code]
     targets = [folder / file for file in file_names(name)]
     built = step(env, targets, [node], settings, work, "generate")
-    model = Model(name, node, {file.name.removeprefix(name): file for file in built}, library)
+    model = Model(name, node, {file.name.removeprefix(name): file for file in built}, library, bool(chosen.npu))
     for file in built:
         file.attributes.model = model
     model.files["_weights.h"].includes = []  # spares SCons a search of megabytes
