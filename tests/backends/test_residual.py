@@ -154,9 +154,16 @@ def test_what_stays_a_kernel_of_its_own():
     assert not is_fused(lambda net, x, y: [net.sum(y, x), y])
     assert not is_fused(lambda net, x, y: [net.sum(y, y)])
     assert not is_fused(lambda net, x, y: [net.sum(y, net.input(8))])
-    assert not is_fused(lambda net, x, y: [net.sum(y, net.table(x))])
     assert not is_fused(lambda net, x, y: [net.sum(net.add(ops.Transpose((0, 2, 1, 3)), y), x)])
     assert not is_fused(lambda net, x, y: [net.sum(net.add(ops.Slice(1, 0, 3), y), net.input(1, 3, 6, 8))])
+
+
+@pytest.mark.parametrize(("inputs", "count"), [(4, 1), (64, 0)])
+def test_a_layer_waits_for_its_residual_only_if_that_takes_no_more_memory(inputs, count):
+    net = Net()
+    y = net.linear(net.input(100, inputs), 8)
+    other = net.linear(net.linear(net.input(100, 1), 96), 8)
+    assert fused(net.finish(net.sum(y, net.table(other)))) == count
 
 
 def test_the_report_still_has_both_layers(tmp_path):

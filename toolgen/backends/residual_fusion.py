@@ -1,12 +1,11 @@
-"""Find the additions that are cheaper as part of the layer that runs just before them. See residual.py."""
+"""Find the additions that are cheaper as part of the layer that makes one of their operands. See residual.py."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
-from toolgen.backends.affine_add import affine_add
+from toolgen.backends.affine_add import AffineAdd, affine_add
 from toolgen.backends.kernel import Kernel, Target
 from toolgen.backends.residual import Fused, ResidualHost, WithResidual
 from toolgen.backends.selection import candidates
@@ -25,17 +24,15 @@ class Fusion:
 
 def find_fusions(
     graph: Graph, kernels: Mapping[Node, Kernel], backends: Sequence[Backend], target: Target
-) -> Iterator[Fusion]:
-    """A layer that ran earlier would have to wait for the residual, and keep its input in the arena meanwhile."""
+) -> list[Fusion]:
+    """Where both operands come from such layers, the later one takes the addition, so that neither has to wait."""
     if any(backend.preferred for backend in backends):  # the user asked for that library's own layers
-        return
-    users = graph.users()
-    for layer, add in pairwise(node for node in graph.nodes if not is_view(node)):
-        if not (isinstance(layer.op, ops.Conv | ops.Linear) and isinstance(add.op, ops.Add)):
-            continue
-        result, y = _last_shape_of(layer.output, users), add.output
-        is_elementwise = all((x.size, x.dtype) == (y.size, y.dtype) for x in add.inputs)
-        if users[result] != [add] or not is_elementwise or not (formula := affine_add(add)):
+        return []
+    users, fusions = graph.users(), {}
+    for layer in (node for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Linear)):
+        result = _last_shape_of(layer.output, users)
+        add = users[result][0]
+        if len(users[result]) > 1 or not add or not (formula := _formula(add)):
             continue
         side = add.inputs.index(result)
         op = WithResidual(layer, add, formula.swapped if side else formula)
@@ -44,14 +41,22 @@ def find_fusions(
         offers = [Fused(node, host) for host in hosts if isinstance(host, ResidualHost) and host.takes(op.formula)]
         best = min(offers, key=Fused.cycles, default=None)
         if best and best.cycles() <= kernels[layer].cycles() + kernels[add].cycles():
-            yield Fusion(add, nodes, best)
+            fusions[add] = Fusion(add, nodes, best)
+    return list(fusions.values())
 
 
 def with_fusions(graph: Graph, fusions: Sequence[Fusion]) -> Graph:
+    """Each fused layer runs where its addition did."""
     replacements = {fusion.add: fusion.nodes for fusion in fusions}
     graph = replace(graph, nodes=[new for node in graph.nodes for new in replacements.get(node, (node,))])
     graph.prune()
     return graph
+
+
+def _formula(node: Node) -> AffineAdd | None:
+    """If it adds two tensors of its result's size and type."""
+    are_alike = all((x.size, x.dtype) == (node.output.size, node.output.dtype) for x in node.inputs)
+    return affine_add(node) if isinstance(node.op, ops.Add) and are_alike else None
 
 
 def _last_shape_of(x: Tensor, users: Mapping[Tensor, list[Node | None]]) -> Tensor:

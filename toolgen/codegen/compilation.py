@@ -41,7 +41,7 @@ class Compilation:
     def _with_residuals(self) -> Compilation:
         """Fuse as many additions as leave the arena no larger. A group of them that does not is halved."""
         best, kept = self, list[Fusion]()
-        groups = [list(find_fusions(self.graph, self.kernels, self.backends, self.target))]
+        groups = [find_fusions(self.graph, self.kernels, self.backends, self.target)]
         for _ in range(MOST_TRIAL_PLANS):
             if not groups or not (group := groups.pop(0)):
                 break
