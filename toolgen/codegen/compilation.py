@@ -40,7 +40,7 @@ class Compilation:
 
     def _with_residuals(self) -> Compilation:
         """Fuse as many additions as leave the arena no larger. A group of them that does not is halved."""
-        best, kept = self, list[Fusion]()
+        best, kept = replace(self, phases=self.phases | {"residuals": self.graph}), list[Fusion]()
         groups = [find_fusions(self.graph, self.kernels, self.backends, self.target)]
         for _ in range(MOST_TRIAL_PLANS):
             if not groups or not (group := groups.pop(0)):
