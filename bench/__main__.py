@@ -41,7 +41,7 @@ def _cases(options: Options) -> list[Case]:
 
     board = options.get("board", M55)
     if named := [typed for typed in options.get("model", "").split(",") if typed.strip()]:
-        return [Case(path(typed), board) for typed in named]
+        return [Case(path(typed), board, is_users=True) for typed in named]
     folder = path(options["tflite_dir"]) if "tflite_dir" in options else None
     boards = [board] if "board" in options else list(CORES)
     return against_executorch(board) + against_tflm(folder, boards) + audio_and_float(boards)

@@ -56,6 +56,7 @@ class Case:
     options: Options = field(default_factory=dict)
     peer: Peer | None = None
     limits: dict[str, int] = field(default_factory=dict)  # the most that each figure may be
+    is_users: bool = False  # and so it has no limits
 
     @property
     def name(self) -> str:
@@ -63,13 +64,10 @@ class Case:
 
     def missed(self, ours: Figures, on_cmsis_nn: Figures | None = None) -> list[str]:
         limits = dict(self.limits)
-        if (
-            self.peer
-            and on_cmsis_nn
-            and self.board == M4
-            and 2 * on_cmsis_nn["weight_bytes"] > on_cmsis_nn["flash_bytes"]
-        ):
-            limits["flash_bytes"] = min(limits["flash_bytes"], int(FLASH_BEYOND_CMSIS_NN * on_cmsis_nn["flash_bytes"]))
+        theirs = on_cmsis_nn if self.board == M4 and not self.is_users else None
+        if theirs and 2 * theirs["weight_bytes"] > theirs["flash_bytes"]:
+            most = int(FLASH_BEYOND_CMSIS_NN * theirs["flash_bytes"])
+            limits["flash_bytes"] = min(limits.get("flash_bytes", most), most)
         where = f"{self.name} on {self.board}"
         return [f"{where}: {key} is {ours[key]:,}, above {most:,}" for key, most in limits.items() if ours[key] > most]
 

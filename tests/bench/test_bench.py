@@ -29,6 +29,7 @@ def test_an_image_of_mostly_weights_is_held_to_that_of_cmsis_nn():
     ours = case.limits | {"flash_bytes": 1200}
     assert case.missed(ours, {"flash_bytes": 1000, "weight_bytes": 600})
     assert not case.missed(ours, {"flash_bytes": 1000, "weight_bytes": 400})
+    assert all(each.missed(ours, {"flash_bytes": 1000, "weight_bytes": 600}) for each in against_executorch(M4))
 
 
 def test_only_the_recorded_files_are_compared(tmp_path):
