@@ -80,8 +80,8 @@ class Code:
             self.items[:0] = set_register(self._scalars[value], value)
         return self._scalars[value]
 
-    def reload(self, value: int, as_vector: bool = False) -> str:
-        """A register that holds the value from here, in one instruction: it lies on the stack from the start."""
+    def stacked(self, value: int, as_vector: bool = False) -> str:
+        """Load a constant from the stack, where the routine puts it at its start. That spares holding a register."""
         new, load, store = (self.vector, "vldrw.32", "vstrw.32") if as_vector else (self.scalar, "ldr", "str")
         if (value, as_vector) not in self._stacked:
             place = self._stacked[value, as_vector] = f"[sp, #{4 * self.stack_words}]"

@@ -19,11 +19,12 @@ from toolgen.ir import Array, Node, Requant, ops
 from toolgen.ir.fixed_point import INT32_MAX, wide, wrap
 from toolgen.ir.tensor import INT8, limits_of
 
-SHIFTS = range(17, 25)  # 16 bits to the upper half, and up to 8 more as that narrows
+SHIFTS = range(17, 25)  # Helium takes a word's upper half, and shifts by up to 8 more as it narrows
 FACTOR_NUDGES = range(-4, 5)
 MULTIPLIERS_TRIED = 400
 NEAR_A_TIE = 2.0**-9  # of a step: only such pairs can tell the candidates apart
 MOST_TIES = 1000
+LARGEST_SEARCHED = 1 << 24  # steps from the zero point to an unclamped result
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class AffineAdd:
     low: int
     high: int
     dtype: np.dtype[Any]
+    # If given, the multiplier is 2^(31 - shift), and the sum cannot wrap even with zero_point << shift added.
+    shift: int | None = None
 
     @property
     def requant(self) -> Requant:
@@ -55,19 +58,6 @@ class AffineAdd:
 
     def apply(self, a: Array, b: Array) -> Array:
         return self.requant.apply(wrap(self.sums(a, b)))
-
-    @property
-    def shift(self) -> int | None:
-        """The rounding right shift that can stand for the multiplier, on int8 operands.
-
-        The sum then has room for the zero point too, also as counted from the clamp's lower bound.
-        """
-        shift, ends = 32 - self.multiplier.bit_length(), wide(limits_of(INT8))
-        if self.dtype != INT8 or shift not in SHIFTS or self.multiplier != 1 << 31 - shift:
-            return None
-        steps = (self.sums(ends[:, None], ends) >> shift) + self.zero_point
-        origins = (0, self.low) if self.requant.clamps else (0,)
-        return shift if all(np.abs(steps - origin).max() + 2 < 1 << 31 - shift for origin in origins) else None
 
 
 def affine_add(node: Node) -> AffineAdd | None:
@@ -96,11 +86,13 @@ def _search(op: ops.Add) -> AffineAdd | None:
     last_factor = math.ldexp(requant.factor[0], requant.factor[1] - 31)
     left, right = (math.ldexp(side.multiplier, side.shift - 31 + op.headroom) * last_factor for side in sides)
     real = left * (a - op.left.zero_point) + right * (b - op.right.zero_point)
+    if (largest := np.abs(real).max()) > LARGEST_SEARCHED:
+        return _as_written(op)
     close = np.argsort(np.abs(real % 1 - 0.5))[:MOST_TIES]
     close = close[np.abs(real[close] % 1 - 0.5) <= max(NEAR_A_TIE, abs(real[close[0]] % 1 - 0.5))]
     steps = wanted[close] - requant.zero_point
 
-    for formula in _candidates(op, left, right, np.abs(real).max()):
+    for formula in _candidates(op, left, right, largest):
         # Each pair allows a range of nudges to its sum. A clamped result sets no bound on that side.
         edges = (-(-((steps + edge << 31) - (1 << 30)) // formula.multiplier) for edge in (0, 1))
         lowest, beyond = (edge - formula.sums(a[close], b[close]) for edge in edges)
@@ -108,7 +100,7 @@ def _search(op: ops.Add) -> AffineAdd | None:
         most = beyond[wanted[close] < requant.high].min(initial=INT32_MAX) - 1
         if least <= most:
             nudged = replace(formula, offset=formula.offset + int(np.clip(0, least, most)))
-            if np.array_equal(nudged.apply(a, b), wanted):
+            if np.array_equal(nudged.apply(a, b), wanted) and (not nudged.shift or _has_room(nudged, nudged.shift)):
                 return nudged
     return _as_written(op)
 
@@ -120,8 +112,19 @@ def _candidates(op: ops.Add, left: float, right: float, largest: float) -> Itera
         first, second = (round(math.ldexp(factor, 31) / multiplier) for factor in (left, right))
         return _formula(op, first + nudges[0], second + nudges[1], multiplier)
 
-    if shift := next((shift for shift in reversed(SHIFTS) if near(1 << 31 - shift).shift), None):
-        yield from (near(1 << 31 - shift, nudges) for nudges in product(FACTOR_NUDGES, repeat=2))
+    if shift := next((shift for shift in reversed(SHIFTS) if _has_room(near(1 << 31 - shift), shift)), None):
+        yield from (replace(near(1 << 31 - shift, nudges), shift=shift) for nudges in product(FACTOR_NUDGES, repeat=2))
     if not _as_written(op):
         finest = math.ceil(largest) + 2  # a smaller multiplier would need a sum beyond 32 bits
         yield from map(near, range(finest, finest + MULTIPLIERS_TRIED))
+
+
+def _has_room(formula: AffineAdd, shift: int) -> bool:
+    """Whether the sum of int8 operands fits 32 bits by itself, and with what a kernel adds before it shifts.
+
+    That is the zero point, less the clamp's lower bound where the kernel saturates as unsigned.
+    """
+    ends, zero_point = wide(limits_of(INT8)), formula.zero_point
+    steps = formula.sums(ends[:, None], ends) >> shift
+    additions = (0, zero_point, *([zero_point - formula.low] if formula.requant.clamps else []))
+    return all(np.abs(steps + added).max() + 2 < 1 << 31 - shift for added in additions)

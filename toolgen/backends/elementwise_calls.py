@@ -1,4 +1,4 @@
-"""The C round an elementwise routine, for the back ends that write assembly."""
+"""The C that calls an elementwise routine, for the back ends that write assembly."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from toolgen.ir import Node
 
 
 def once(node: Node) -> Loop:
+    """A loop of one iteration."""
     return 1, (0,) * (len(node.inputs) + 1)
 
 

@@ -18,7 +18,7 @@ from toolgen.plan import is_view
 @dataclass(frozen=True)
 class Fusion:
     add: Node
-    nodes: tuple[Node, ...]  # that replace it: the kernel's own, and any changes of shape round that
+    nodes: tuple[Node, ...]  # that replace it: the kernel's own, and any changes of shape before and after it
     kernel: Fused
 
 

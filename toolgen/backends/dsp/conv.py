@@ -31,7 +31,7 @@ TARGET, SOURCE = Pointer("r0"), Pointer("r1")
 
 
 class OnGemm(Weighted):
-    """What the two ways share: the packed filters, and any residual."""
+    """What Direct and Windowed share: the packed filters, and any residual."""
 
     arithmetic: Arithmetic
     shape: gemm.Gemm

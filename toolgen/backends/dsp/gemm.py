@@ -47,7 +47,8 @@ class Gemm:
     reads_int8: bool = False  # and unpacks it in registers; otherwise the windows hold halfwords
     filter_stride: int = 0  # if the filters are plain rows, with neither bias nor parameters
     has_header: bool = False  # the requantiser's operands come before the filters, so that layers can share a routine
-    residual: Requantiser | None = None  # an Adder's. Its offset and two factors end the header
+    # If it adds a residual: the last stage of that addition, whose offset and two factors then end the header.
+    residual: Requantiser | None = None
 
     def with_header(self) -> Gemm:
         requantiser = self.requantiser

@@ -23,7 +23,7 @@ class Adder:
     scalar: Callable[[int], str]
 
     def begin(self, a: str, missing: int = 0) -> None:
-        """The lanes of `a` lack `missing` of the stored values."""
+        """Each lane of `a` holds its stored value minus `missing`."""
         formula = self.formula
         offset = formula.offset + formula.left * missing + (formula.zero_point << formula.shift if formula.shift else 0)
         self.code(f"vmlas.s32 {a}, {self.vector(formula.left)}, {self.scalar(offset)}")
@@ -68,9 +68,9 @@ class Residual:
         @cache
         def scalar(value: int) -> str:
             """The products leave one register free, so the other constants wait on the stack."""
-            return code.number(value) if value == self.formula.right else code.reload(value)
+            return code.number(value) if value == self.formula.right else code.stacked(value)
 
-        adder = Adder(code, self.formula, cache(partial(code.reload, as_vector=True)), scalar)
+        adder = Adder(code, self.formula, cache(partial(code.stacked, as_vector=True)), scalar)
         results = [x for pair in pixels for x in pair if x]
         for operation, bound in (("vmax", clamp.low), ("vmin", clamp.high)):
             for x in results:

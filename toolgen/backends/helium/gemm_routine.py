@@ -15,7 +15,7 @@ from toolgen.backends.helium.requant import narrow_to, scale_long_sums
 from toolgen.backends.helium.vectors import VECTOR_BYTES, load_as, to_lanes
 
 PARAMETERS = "const void *input, void *output, const int8_t *filters"
-RESIDUAL = Pointer("r3")  # a fourth argument, if there is one, is its distance from the output
+RESIDUAL = Pointer("r3")  # it arrives as the distance from the output, and then becomes a pointer
 LONGEST_UNROLLED_WINDOW = 12  # chunks
 LONGEST_UNROLLED_CHANNELS = 8  # blocks times chunks times pixels
 FEWEST_TILES_FOR_A_COMPACT_REST = 2  # the pixels left over after so many tiles get short code, not fast code

@@ -14,6 +14,7 @@ from toolgen.backends.portable.sources import C
 from toolgen.backends.residual import ResidualHost
 from toolgen.backends.shapes import ConvLayer, is_classic, window_fields, window_reads
 from toolgen.ir import Node, Rounding, ops
+from toolgen.ir.fixed_point import wide, wrap
 from toolgen.ir.footprint import Footprint, RowAccess
 from toolgen.ir.tensor import FLOAT32, INT8, INT32, INT64
 
@@ -58,7 +59,8 @@ class Conv(ResidualHost):
     def call(self, context: EmitContext, function: str, structure: str, **fields: Any) -> str:
         addition, residual = "", "NULL"
         if self.residual:
-            terms = {name: value for name, value in vars(self.residual).items() if name != "dtype"}
+            names = ("left", "right", "offset", "multiplier", "zero_point", "low", "high")
+            terms = {name: wrap(wide(getattr(self.residual, name))) for name in names}
             addition, residual = define("struct addition", "addition", **terms), "residual"
             fields["addition"] = "&addition"
         arguments = f"&layer, input0, {residual}, output, {'row' if context.by_rows else 0}"
