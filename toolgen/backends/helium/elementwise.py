@@ -9,10 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
-from toolgen.backends.affine_add import affine_add
 from toolgen.backends.c_text import Loop, type_suffix
 from toolgen.backends.elementwise_calls import elementwise_calls
-from toolgen.backends.helium.addition import Adder
 from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.requant import OutputRange, narrow_to, scale_uniformly, splat
 from toolgen.backends.helium.vectors import (
@@ -109,36 +107,6 @@ class Add(Elementwise[ops.Add]):
             else:
                 code(f"vmul.i32 {x}, {x}, {code.number(factor)}")
         store_requantised(code, code.new("vadd.i32", ", ".join(operands)), self.op.requant, target, partial)
-
-
-class AffineAdd(Elementwise[ops.Add]):
-    """Two or three multiplications, where an equal formula is that short."""
-
-    serves = ops.Add
-
-    def __init__(self, node: Node, target: Target) -> None:
-        super().__init__(node, target)
-        formula = affine_add(node)
-        assert formula
-        self.formula = formula
-
-    @classmethod
-    def accepts(cls, node: Node, target: Target) -> bool:
-        return affine_add(node) is not None
-
-    def prepare(self, code: Code) -> list[str]:
-        return [splat(code, value, 32) for value in self.vector_constants]
-
-    @property
-    def vector_constants(self) -> list[int]:
-        return [self.formula.left, *([] if self.formula.shift else [self.formula.multiplier])]
-
-    def compute(self, code: Code, operands: list[str], target: Pointer, partial: bool) -> None:
-        a, b, *vectors = operands
-        adder = Adder(code, self.formula, lambda value: vectors[self.vector_constants.index(value)], code.number)
-        adder.begin(a)
-        adder.add(a, b)
-        code.store(*adder.narrow(a, None), target, predicated=partial)
 
 
 class Mul(Elementwise[ops.Mul]):
