@@ -56,6 +56,10 @@ class AffineAdd:
     def sums(self, a: Array, b: Array) -> Array:
         return wide(self.left * wide(a) + self.right * wide(b) + self.offset)
 
+    def extreme_sums(self, a: np.dtype[Any], b: np.dtype[Any]) -> Array:
+        """Sums among which are the least and the greatest, for operands of these types."""
+        return self.sums(wide(limits_of(a))[:, None], wide(limits_of(b)))
+
     def apply(self, a: Array, b: Array) -> Array:
         return self.requant.apply(wrap(self.sums(a, b)))
 
@@ -124,7 +128,6 @@ def _has_room(formula: AffineAdd, shift: int) -> bool:
 
     That is the zero point, less the clamp's lower bound where the kernel saturates as unsigned.
     """
-    ends, zero_point = wide(limits_of(INT8)), formula.zero_point
-    steps = formula.sums(ends[:, None], ends) >> shift
+    steps, zero_point = formula.extreme_sums(INT8, INT8) >> shift, formula.zero_point
     additions = (0, zero_point, *([zero_point - formula.low] if formula.requant.clamps else []))
     return all(np.abs(steps + added).max() + 2 < 1 << 31 - shift for added in additions)

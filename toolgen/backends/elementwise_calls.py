@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from toolgen.asm import OutOfRegisters, Routine
+from toolgen.asm import OutOfRegisters
 from toolgen.backends.c_text import Loop, loop_nest, plus
 from toolgen.backends.kernel import EmitContext
 from toolgen.backends.shapes import elementwise_loops
@@ -17,16 +17,16 @@ def once(node: Node) -> Loop:
 
 
 def elementwise_calls(
-    node: Node, context: EmitContext, render: Callable[[Loop, Loop], Routine], extra: list[str]
+    node: Node, context: EmitContext, render: Callable[[Loop, Loop], str], extra: Sequence[str] = ()
 ) -> str:
-    """`render` takes the two innermost loops, since one pixel's channels are too few to pay for a call."""
+    """`render` writes the two innermost loops, since one pixel's channels are too few to pay for a call."""
     (*outer, run), starts = elementwise_loops(node, context)
     try:
-        routine, outer = render(outer[-1] if outer else once(node), run), outer[:-1]
+        text, outer = render(outer[-1] if outer else once(node), run), outer[:-1]
     except OutOfRegisters:
-        routine = render(once(node), run)
-    parameters = ", ".join(["void *output", *(f"const void *{name}" for name in "abc"[: len(starts + extra)])])
-    function = context.routine(node.op.name, parameters, routine.text)
+        text = render(once(node), run)
+    parameters = ", ".join(["void *output", *(f"const void *{name}" for name in "abc"[: len(starts) + len(extra)])])
+    function = context.routine(node.op.name, parameters, text)
 
     def call(*offsets: str) -> str:
         return f"{function}({', '.join([plus('output', offsets[-1]), *map(plus, starts, offsets), *extra])});"

@@ -11,14 +11,12 @@ from toolgen.backends.residual import Fused, ResidualHost, WithResidual
 from toolgen.backends.selection import candidates
 from toolgen.backends.table import Backend
 from toolgen.ir import Graph, Node, Tensor, ops
-from toolgen.ir.strides import StridedView
 from toolgen.plan import is_view
 
 
 @dataclass(frozen=True)
 class Fusion:
-    add: Node
-    nodes: tuple[Node, ...]  # that replace it: the kernel's own, and any changes of shape before and after it
+    nodes: tuple[Node, ...]  # that replace the addition: the kernel's own, and any changes of shape before and after it
     kernel: Fused
 
 
@@ -41,13 +39,13 @@ def find_fusions(
         offers = [Fused(node, host) for host in hosts if isinstance(host, ResidualHost) and host.takes(op.formula)]
         best = min(offers, key=Fused.cycles, default=None)
         if best and best.cycles() <= kernels[layer].cycles() + kernels[add].cycles():
-            fusions[add] = Fusion(add, nodes, best)
+            fusions[add] = Fusion(nodes, best)
     return list(fusions.values())
 
 
 def with_fusions(graph: Graph, fusions: Sequence[Fusion]) -> Graph:
     """Each fused layer runs where its addition did."""
-    replacements = {fusion.add: fusion.nodes for fusion in fusions}
+    replacements = {fusion.kernel.op.add: fusion.nodes for fusion in fusions}
     graph = replace(graph, nodes=[new for node in graph.nodes for new in replacements.get(node, (node,))])
     graph.prune()
     return graph
@@ -75,7 +73,7 @@ def _replacement(op: WithResidual, residual: Tensor) -> tuple[Node, tuple[Node, 
         return x if x.shape == layer.output.shape else Tensor(layer.output.shape, x.dtype, x.quant)
 
     def view(x: Tensor, new: Tensor) -> list[Node]:
-        return [] if new is x else [Node(ops.Copy(StridedView(0, (x.size,), (1,)), new.shape), (x,), (new,), origin)]
+        return [] if new is x else [Node(ops.Copy.in_order(new.shape), (x,), (new,), origin)]
 
     node = Node(op, (layer.inputs[0], in_shape(residual)), (in_shape(y),), origin)
     return node, (*view(residual, node.inputs[1]), node, *view(node.output, y))

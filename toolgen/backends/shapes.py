@@ -98,6 +98,13 @@ def row_pointer(node: Node, context: EmitContext, index: int, row: str) -> str:
     return plus(f"input{index}", 0 if kept == 1 else f"{place} * {x.size // row_count(x)}")
 
 
+def strided_row_pointer(node: Node, context: EmitContext, window: Window) -> str:
+    """The input row under output row `row`, for a window that is one row high and has no padding."""
+    height, down = node.output.shape[1], window.stride[0]
+    row = "row" if down == 1 else f"(row / {height} * {node.inputs[0].shape[1]} + row % {height} * {down})"
+    return row_pointer(node, context, 0, row)
+
+
 def split_at(shape: Shape, axis: int) -> tuple[int, int, int]:
     """The number of elements outside an axis, along it, and inside it."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])

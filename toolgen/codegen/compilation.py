@@ -10,7 +10,6 @@ from toolgen.backends.selection import choose, partition
 from toolgen.backends.table import Backend, backends_of, library_release
 from toolgen.codegen.options import Options
 from toolgen.ir import Graph, Node, Origin, State, ops, verify
-from toolgen.ir.strides import StridedView
 from toolgen.plan import Plan, is_view, keep_rings, make_plan, optimise
 
 MOST_TRIAL_PLANS = 15  # so that the time to compile stays in proportion to the model
@@ -78,5 +77,5 @@ def _plan(graph: Graph, kernels: dict[Node, Kernel]) -> Plan:
 
 
 def _update(state: State, index: int) -> Node:
-    copy = ops.Copy(StridedView(0, (state.tensor.size,), (1,)), state.tensor.shape, forced=True)
+    copy = ops.Copy.in_order(state.tensor.shape, forced=True)
     return Node(copy, (state.update,), (state.tensor,), Origin(f"update_state{index}"))

@@ -139,8 +139,7 @@ def _narrow_requant(requant: Requant, mask: Array) -> Requant:
 def _narrow_op(node: Node, kept: _Masks, ranges: Ranges) -> ops.Op:
     op, x, y = node.op, node.inputs[0], node.output
     if isinstance(op, ops.Copy):
-        shape = (*y.shape[:-1], int(kept[y].sum()))
-        return replace(op, view=StridedView(0, (int(np.prod(shape)),), (1,)), shape=shape)
+        return ops.Copy.in_order((*y.shape[:-1], int(kept[y].sum())), op.forced)
     if isinstance(op, ops.Add | ops.Mul):
         return replace(op, requant=_narrow_requant(op.requant, kept[y]))
     if not isinstance(op, ops.Conv | ops.Linear):

@@ -153,9 +153,7 @@ def _with_results_in_arena(graph: Graph) -> Graph:
         root = views.root(tensor)
         if root.data is None and root not in states:
             return tensor
-        return graph.add(
-            ops.Copy(StridedView(0, (tensor.size,), (1,)), tensor.shape, True), tensor, origin=Origin("result")
-        )
+        return graph.add(ops.Copy.in_order(tensor.shape, forced=True), tensor, origin=Origin("result"))
 
     graph.outputs = [replace(port, tensor=in_arena(port.tensor)) for port in graph.outputs]
     graph.states = [replace(state, update=in_arena(state.update)) for state in graph.states]

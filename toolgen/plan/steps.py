@@ -101,23 +101,23 @@ def _row_overlaps(step: Step, accesses: list[RowAccess], views: Views) -> dict[T
     overlaps = {source.root: -source.root.nbytes for operands in sources for source in operands.values()}
     still_read: dict[Tensor, int] = {}  # for each root, the lowest byte that this or a later iteration reads
     row_of = [step.schedule.count(position) for position in range(len(step.nodes))]
+    last = len(step.nodes) - 1
 
-    def note_reads(position: int, indices: tuple[int, ...]) -> None:
-        for index in indices:
-            if rows := accesses[position].rows_read(row_of[position])[index]:
-                source = sources[position][index]
-                first_byte = source.offset + rows.start * source.row_bytes
-                still_read[source.root] = min(still_read.get(source.root, source.root.nbytes), first_byte)
+    def note_read(source: _RowSource, first_row: int) -> None:
+        first_byte = source.offset + first_row * source.row_bytes
+        still_read[source.root] = min(still_read.get(source.root, source.root.nbytes), first_byte)
 
     for position in reversed(step.schedule):
         row_of[position] -= 1
-        access = accesses[position]
-        note_reads(position, access.same_row)
+        access, row = accesses[position], row_of[position]
+        for index in access.same_row:
+            note_read(sources[position][index], row)
         # A buffered kernel has finished with its windows when it writes, so of those only later iterations count.
-        in_danger = dict(still_read) if access.buffered else still_read
-        note_reads(position, access.inputs)
-        if position == len(step.nodes) - 1:
-            written = (row_of[position] + 1) * row_bytes(step.output)
+        in_danger = dict(still_read) if position == last and access.buffered else still_read
+        for index in access.inputs if access.reads[row] else ():
+            note_read(sources[position][index], access.reads[row].start)
+        if position == last:
+            written = (row + 1) * row_bytes(step.output)
             for root, first_byte in in_danger.items():
                 overlaps[root] = max(overlaps[root], written - first_byte)
     return overlaps

@@ -11,8 +11,6 @@ from toolgen.backends.dsp.requantise import Bounds, short_scaling
 from toolgen.backends.dsp.sequences import Clamp, Requantiser, Shift
 from toolgen.backends.kernel import Target
 from toolgen.ir import Node, Tensor, ops
-from toolgen.ir.fixed_point import wide
-from toolgen.ir.tensor import limits_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Adder:
             clamp = Clamp(formula.dtype, formula.low, formula.high)
             offset = formula.offset + (formula.zero_point - clamp.origin << formula.shift) + (1 << formula.shift - 1)
             return cls(formula.left, formula.right, offset, Shift(clamp, (), formula.shift))
-        sums = formula.sums(wide(limits_of(a.dtype))[:, None], wide(limits_of(b.dtype)))
+        sums = formula.extreme_sums(a.dtype, b.dtype)
         scaling = short_scaling(formula.requant, Bounds.of(sums.min(), sums.max()))
         return cls(formula.left, formula.right, formula.offset, scaling.requantiser) if scaling else None
 

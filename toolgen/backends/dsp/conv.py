@@ -19,7 +19,7 @@ from toolgen.backends.dsp.tiling import Tiled
 from toolgen.backends.dsp.weighted import Line, Weighted, filters_of
 from toolgen.backends.dsp.widen import Runs, Widening
 from toolgen.backends.kernel import EmitContext, Target
-from toolgen.backends.shapes import ConvLayer, row_pointer, window_reads
+from toolgen.backends.shapes import ConvLayer, strided_row_pointer, window_reads
 from toolgen.ir import Array, Node, ops
 from toolgen.ir.footprint import Footprint, RowAccess
 from toolgen.ir.tensor import INT8, INT32
@@ -110,15 +110,12 @@ class Direct(OnGemm):
         )  # fmt: skip
 
     def emit(self, context: EmitContext) -> str:
-        line, shape, layer, windows = self.line_for(context), self.shape, self.layer, "input0"
+        line, shape = self.line_for(context), self.shape
         choice = gemm.choose(shape, line.width, line.rows)
         flat = self.filters.weights.reshape(shape.channels, -1)
         steps = np.pad(flat, ((0, 0), (0, -self.depth % 4))).reshape(shape.channels, -1, 4)
         filters = context.constant("filters", self.packed(steps, choice))
-        if context.by_rows:
-            height, down = layer.output[1], self.window.stride[0]
-            row = "row" if down == 1 else f"(row / {height} * {layer.input[1]} + row % {height} * {down})"
-            windows = row_pointer(self.node, context, 0, row)
+        windows = strided_row_pointer(self.node, context, self.window) if context.by_rows else "input0"
         strides = shape.pixel_stride // self.x.dtype.itemsize, shape.channels
         return choice.tiled.calls(
             context, "direct", line.width, windows, "output", filters, strides, bool(self.residual)

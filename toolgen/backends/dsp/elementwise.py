@@ -63,7 +63,8 @@ class Elementwise(DspKernel[AnOp]):
         return self.roomiest_routine(once(self.node), (self.y.size, (1, 1, 1))).cycles
 
     def emit(self, context: EmitContext) -> str:
-        return elementwise_calls(self.node, context, self.roomiest_routine, self.extra_arguments(context))
+        extra = self.extra_arguments(context)
+        return elementwise_calls(self.node, context, lambda rows, run: self.roomiest_routine(rows, run).text, extra)
 
 
 class Table(Elementwise[ops.Table]):

@@ -14,7 +14,7 @@ from toolgen.backends.portable.layers import RowWise
 from toolgen.ir import Node, ops
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.footprint import Footprint
-from toolgen.ir.ops.wide import POWER_OF_TWO, WideNorm, WideSoftmax
+from toolgen.ir.ops.wide import WideNorm, WideSoftmax
 from toolgen.ir.tensor import INT32
 
 LONGEST_SOFTMAX = 8191  # whose total fits 32 bits
@@ -58,12 +58,7 @@ class Softmax16(Rows[WideSoftmax]):
         return portable_wide.Softmax(self.node, self.target).footprint()
 
     def emit(self, context: EmitContext) -> str:
-        op = self.op
-        structure = define(
-            "struct wide_softmax", "layer", multiplier=op.multiplier, reach=op.reach, power_of_two=POWER_OF_TWO,
-            bits=op.bits,
-        )  # fmt: skip
-        return structure + self.call(context, "&layer, input0, output, scratch")
+        return portable_wide.softmax_structure(self.op) + self.call(context, "&layer, input0, output, scratch")
 
 
 class Norm(Rows[ops.Norm | WideNorm]):

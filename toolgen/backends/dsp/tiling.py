@@ -41,11 +41,8 @@ class Tiled:
     ) -> str:  # fmt: skip
         """`strides` are the windows' and the output's, from one pixel to the next, in their pointers' elements."""
         count, left_over = divmod(pixels, self.pixels)
-        signature, distance, lines = (
-            PARAMETERS + DISTANCE_PARAMETER * with_residual,
-            DISTANCE_ARGUMENT * with_residual,
-            [],
-        )
+        signature, distance = PARAMETERS + DISTANCE_PARAMETER * with_residual, DISTANCE_ARGUMENT * with_residual
+        lines = []
         if count:
             function = context.routine(f"{stem}_by_{self.pixels}", signature, self.whole.text)
             lines.append(f"{function}({windows}, {output}, {filters}, {count}{distance});")

@@ -18,7 +18,7 @@ from toolgen.backends.helium.requant import Factors, Scaling
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.backends.kernel import EmitContext, Target
 from toolgen.backends.residual import DISTANCE_ARGUMENT, DISTANCE_PARAMETER, ResidualHost
-from toolgen.backends.shapes import ConvLayer, has_symmetric_weights, row_pointer, window_reads
+from toolgen.backends.shapes import ConvLayer, has_symmetric_weights, strided_row_pointer, window_reads
 from toolgen.ir import Array, Node, Rounding, ops
 from toolgen.ir.fixed_point import INT32_MAX
 from toolgen.ir.footprint import Footprint, RowAccess, row_bytes
@@ -161,13 +161,11 @@ class InPlace(Convolution):
         return LARGEST_TILE * self.y.shape[-1] * self.output_size if self.footprint().overlaps else None
 
     def emit(self, context: EmitContext) -> str:
-        layer, depth, (down, across) = self.layer, self.layer.input[3], self.layer.op.window.stride
+        layer, depth, across = self.layer, self.layer.input[3], self.layer.op.window.stride[1]
         (chunks, filters), pixel_bytes = self.lines.spread(layer.op.weights), depth * self.input_size
         if not context.by_rows:
             return self.products(context, Windows("input0", chunks, self.x.size // depth, pixel_bytes), filters)
-        height = layer.output[1]
-        row = "row" if down == 1 else f"(row / {height} * {layer.input[1]} + row % {height} * {down})"
-        first = row_pointer(self.node, context, 0, row)
+        first = strided_row_pointer(self.node, context, layer.op.window)
         return self.products(context, Windows(first, chunks, layer.output[2], across * pixel_bytes), filters)
 
 

@@ -65,7 +65,7 @@ class Elementwise(HeliumKernel[AnOp]):
     def store(self, code: Code, result: str, target: Pointer, partial: bool) -> None:
         code.store(store_from(self.y.dtype.itemsize, self.bits), result, target, predicated=partial)
 
-    def routine(self, rows: Loop, run: Loop) -> Routine:
+    def routine(self, rows: Loop, run: Loop) -> str:
         code, bits, output_size = Code(), self.bits, self.y.dtype.itemsize
         sizes = dict(zip(INPUTS, (x.dtype.itemsize for x in self.node.inputs), strict=False)) | {OUTPUT: output_size}
 
@@ -82,7 +82,7 @@ class Elementwise(HeliumKernel[AnOp]):
         with code.loop(rows[0], {at: size * step for (at, size), step in zip(sizes.items(), rows[1], strict=True)}):
             sources = [source(*pair) for pair in zip(INPUTS, run[1][:-1], strict=False)]
             code.sweep(run[0], 128 // bits, sizes, one, unroll=4)
-        return Routine(code)
+        return Routine(code).text
 
     def emit(self, context: EmitContext) -> str:
         return elementwise_calls(self.node, context, self.routine, self.extra_arguments(context))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from toolgen.asm import OutOfRegisters, Pointer
-from toolgen.backends.c_text import Loop, c_type, loop_nest, plus, type_suffix
+from toolgen.backends.c_text import Loop, type_suffix
+from toolgen.backends.elementwise_calls import elementwise_calls
 from toolgen.backends.formulas import FORMULA_OPS, formula_of
 from toolgen.backends.helium.float_lanes import Lanes, Source, fitted
 from toolgen.backends.kernel import EmitContext, Kernel, Target
-from toolgen.backends.shapes import elementwise_footprint, elementwise_loops
+from toolgen.backends.shapes import elementwise_footprint
 from toolgen.ir import Node, ops
 from toolgen.ir.float32.formula import Term, steps_of
 from toolgen.ir.footprint import Footprint
@@ -81,16 +82,5 @@ class FloatFormula(Kernel[ops.Op]):
         return elementwise_footprint(self.node, over_read=OVER_READ)
 
     def emit(self, context: EmitContext) -> str:
-        loops, starts = elementwise_loops(self.node, context)
-        *around, outer, inner = [(1, loops[0][1]), *loops]
         dtypes = tuple(x.dtype for x in (*self.node.inputs, self.y))
-        inputs = (f"const {c_type(dtype)} *{name}" for dtype, name in zip(dtypes[:-1], "abc", strict=False))
-        parameters = ", ".join([f"{c_type(self.y.dtype)} *output", *inputs])
-        function = context.routine(
-            self.op.name, parameters, formula_routine(formula_of(self.node), dtypes, outer, inner)
-        )
-
-        def call(*offsets: str) -> str:
-            return f"{function}({', '.join([plus('output', offsets[-1]), *map(plus, starts, offsets)])});"
-
-        return loop_nest(around, len(dtypes), call)
+        return elementwise_calls(self.node, context, partial(formula_routine, formula_of(self.node), dtypes))

@@ -11,6 +11,13 @@ from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.wide import POWER_OF_TWO, WideDiv, WideNorm, WideSoftmax
 
 
+def softmax_structure(op: WideSoftmax) -> str:
+    return define(
+        "struct wide_softmax", "layer", multiplier=op.multiplier, reach=op.reach, power_of_two=POWER_OF_TWO,
+        bits=op.bits,
+    )  # fmt: skip
+
+
 class Softmax(RowWise[WideSoftmax]):
     serves = WideSoftmax
     name = "portable_softmax_s16"
@@ -19,13 +26,8 @@ class Softmax(RowWise[WideSoftmax]):
         return Footprint(scratch=4 * self.x.shape[-1], overlaps={0: 0})
 
     def emit(self, context: EmitContext) -> str:
-        op = self.op
         context.include(C / "wide_softmax.h")
-        structure = define(
-            "struct wide_softmax", "layer", multiplier=op.multiplier, reach=op.reach, power_of_two=POWER_OF_TWO,
-            bits=op.bits,
-        )  # fmt: skip
-        return f"{structure}softmax_s16(&layer, input0, output, scratch, {self.extent});"
+        return f"{softmax_structure(self.op)}softmax_s16(&layer, input0, output, scratch, {self.extent});"
 
 
 class Norm(RowWise[WideNorm]):

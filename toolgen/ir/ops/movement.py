@@ -79,6 +79,11 @@ class Copy(Rearrangement):
     shape: Shape
     forced: bool = False  # made even where a view would do
 
+    @classmethod
+    def in_order(cls, shape: Shape, forced: bool = False) -> Copy:
+        """Of the input's elements from the first on, as they lie."""
+        return cls(StridedView(0, (math.prod(shape),), (1,)), shape, forced)
+
     def result(self, x: Tensor) -> TensorType:
         require(self.view.lies_within(x.size) and self.view.size == math.prod(self.shape), f"the view does not fit {x}")
         return TensorType(self.shape, x.dtype)
