@@ -44,6 +44,10 @@ class Calls:
         """For each call, the number of its stream."""
         return np.zeros(len(self), int) if self.resets is None else np.cumsum(self.resets) - self.resets[0]
 
+    @property
+    def stream_rows(self) -> list[np.ndarray]:
+        return np.split(np.arange(len(self)), np.flatnonzero(np.diff(self.streams)) + 1)
+
     def spliced(self, rows: np.ndarray) -> "Calls":
         """The inputs of these calls, which run on over any gap in a stream. So their outputs are not known."""
         resets = None if self.resets is None else np.diff(self.streams[rows], prepend=-1) != 0

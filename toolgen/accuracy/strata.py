@@ -31,7 +31,7 @@ class Strata:
         band = (-10 * np.log10(level.clip(1e-30, 1)) // BAND_DB).astype(int)
         is_common = np.bincount(band)[band] >= max(FEWEST_IN_A_BAND, SMALLEST_BAND * len(calls))
         stretch = np.zeros(len(calls), int)
-        for rows in _streams(calls) if calls.resets is not None else ():
+        for rows in calls.stream_rows if calls.resets is not None else ():
             stretch[rows] = np.arange(len(rows)) * min(STRETCHES, len(calls) // SHORTEST_STRETCH) // len(rows)
         return cls(np.where(is_common & (band < BANDS), band, 0), stretch)
 
@@ -59,16 +59,12 @@ def representative(calls: Calls, count: int) -> Array:
     level = loudness(calls)
     if calls.resets is None:
         return _by_class(_classes(calls), level, count)
-    parts = _streams(calls)
+    parts = calls.stream_rows
     if max(map(len, parts)) > count:
         parts = np.array_split(np.arange(len(calls)), max(len(calls) // max(count // EXCERPTS, SHORTEST_EXCERPT), 1))
     loudest_first = np.argsort([-level[rows].mean() for rows in parts], kind="stable")
     chosen = np.linspace(0, len(parts) - 1, max(count * len(parts) // len(calls), 1)).round().astype(int)
     return np.concatenate([parts[index] for index in np.sort(loudest_first[chosen])])
-
-
-def _streams(calls: Calls) -> list[Array]:
-    return np.split(np.arange(len(calls)), np.flatnonzero(np.diff(calls.streams)) + 1)
 
 
 def _classes(calls: Calls) -> Array:

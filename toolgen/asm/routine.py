@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
 
 from toolgen.asm import in_order
@@ -70,7 +70,7 @@ class Routine:
         for instruction in flatten(self._items):
             decode(instruction.text, code.isa)
         self.size = _size(self._items) + FRAME_BYTES  # in bytes
-        self._timed: dict[tuple[Timing, Speed, int], float] = {}
+        self._timed: dict[tuple[Timing, Speed, int, bool], float] = {}
 
     @property
     def cycles(self) -> float:
@@ -80,20 +80,22 @@ class Routine:
     @property
     def least_cycles(self) -> float:
         """A bound on `cycles` that needs no scheduling."""
-        return self.cycles if self._is_scalar else _cycles(self._items, lower_bound, M55, ZERO_WAIT, 1)
+        return self.cycles if self._is_scalar else self._body_cycles(M55, ZERO_WAIT, 1, is_bound=True)
 
     def call_cycles(self, target: Target, times: int = 1) -> float:
         """Of one call, with the caller's part. Its variable loop, if it has one, runs so many `times`."""
-        once, twice = (self._body_cycles(target.cpu.timing, target.code, count) for count in (1, 2))
+        once, twice = (self._body_cycles(target.cpu.timing, target.code, count, target.is_sketch) for count in (1, 2))
         saving = 2 * (len(self._saved) + 2 * self._saved_vectors) / (1 if self._is_scalar else 2)
         return CALL_CYCLES + saving + once + (times - 1) * (twice - once)
 
-    def _body_cycles(self, timing: Timing, memory: Speed, times: int) -> float:
-        if (key := (timing, memory, times)) not in self._timed:
-            of_block = (
-                partial(in_order.cycles, timing=timing) if self._is_scalar else lambda block: schedule(block, 1)[1]
-            )
-            self._timed[key] = _cycles(self._items, of_block, *key)
+    def _body_cycles(self, timing: Timing, memory: Speed, times: int, is_bound: bool = False) -> float:
+        def of_block(block: Block) -> float:
+            if self._is_scalar:
+                return in_order.cycles(block, timing)
+            return lower_bound(block) if is_bound else schedule(block, 1)[1]
+
+        if (key := (timing, memory, times, is_bound)) not in self._timed:
+            self._timed[key] = _cycles(self._items, of_block, timing, memory, times)
         return self._timed[key]
 
     @cached_property

@@ -8,7 +8,6 @@ pointer that it stored with.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import sub
@@ -157,7 +156,8 @@ def schedule(written: tuple[Instruction, ...], width: int) -> tuple[list[Instruc
     return best[0], int(best[1])
 
 
-def lower_bound(block: Sequence[Instruction]) -> int:
+@lru_cache(maxsize=1 << 12)
+def lower_bound(block: tuple[Instruction, ...]) -> int:
     timed = list(map(_timed, block))
     loads = map(sum, zip(*((each.slots, *each.holds) for each in timed), strict=True))
     return int(max(loads)) + sum(each.stalls for each in timed)

@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from toolgen.accuracy.samples import Calls
+from toolgen.floatgraph import lanes
 from toolgen.ir import Origin
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Layer:
     spatial: ClassVar[bool] = False  # wants its channels last
     float_only: ClassVar[bool] = False  # runs in float by design, and so with no warning
     can_float: ClassVar[bool] = True  # precision=auto may run it in float
+    vectorises: ClassVar[bool] = True  # `forward` is all PyTorch, and never branches on its operands' values
 
     def lower(self, build: Builder, *operands: Any, **unused: Any) -> Any:
         """In integers. A layer that has no such form runs in float."""
@@ -41,6 +43,11 @@ class Layer:
 
     def __call__(self, *operands: Any) -> Any:
         return self.forward(*operands)
+
+    def in_lanes(self, *operands: Any) -> Any:
+        if self.spatial and all(len(x) == 1 for x in operands[1:]):
+            return lanes.as_one_batch(self.forward, *operands)
+        return (lanes.vectorised if self.vectorises else lanes.one_by_one)(self.forward, operands)
 
     @property
     def __name__(self) -> str:  # FX names its nodes by this
@@ -237,6 +244,8 @@ class Item(Layer):
 
     def forward(self, results: tuple[torch.Tensor, ...]) -> torch.Tensor:
         return results[self.index]
+
+    in_lanes = forward
 
     def lower_float(self, build: Any, results: Any) -> Any:
         return results[self.index]

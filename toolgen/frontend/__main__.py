@@ -1,5 +1,6 @@
 """The child process of `toolgen.export.process`: SOURCE PTE OPTIONS in, one JSON message a line out."""
 
+import gc
 import json
 import os
 import sys
@@ -11,6 +12,8 @@ from toolgen.export.process import products
 from toolgen.frontend.reads import Reads
 from toolgen.support.errors import ToolgenError
 from toolgen.support.files import write_atomically, write_json
+
+YOUNG_OBJECTS = 100_000  # between collections
 
 
 def main() -> int:
@@ -25,8 +28,12 @@ def main() -> int:
 
     try:
         tell("progress", "loading PyTorch")
+        gc.disable()  # it would walk through torch's million objects again and again
         from toolgen.frontend.pipeline import export
 
+        gc.freeze()
+        gc.set_threshold(YOUNG_OBJECTS)
+        gc.enable()
         sys.dont_write_bytecode = True  # it would count as a file that the export wrote
         reads = Reads(source, options.calibration_data, options.validation_data)
         pte, made = export(source, options, lambda text: tell("progress", text))

@@ -17,7 +17,7 @@ from toolgen.floatgraph.layers.loop import Loop
 from toolgen.floatgraph.ranges import cover
 from toolgen.floatgraph.rewrites.masks import separate_masks
 from toolgen.ir import Graph, Port, loop, ops
-from toolgen.quantize.driver import Request, quantise
+from toolgen.quantize.driver import Request, choose
 
 MOST_STEPS = 2048  # that a body is calibrated on
 FEWEST_RUNS, JUDGED_RUNS = 16, 8
@@ -56,7 +56,7 @@ def _quantise(layer: Loop, runs: list[list[Tensor]], request: Request, floats: S
     request = replace(request, keep_int16=(), keep_float=floats, floors=Floors(None, None), keeps_layout=True)
     separate_masks(body, calls, may_float=False)
     quantise_bodies(body, calls, request)
-    graph, _ = quantise(body, calls, None, request, lambda text: None)
+    graph = choose(body, calls, None, request, lambda text: None).final.lowered.graph
     for index in range(layer.carried):
         graph.outputs[index] = _at_scale_of(graph.inputs[index], graph.outputs[index], graph, body.outputs[index])
     return loop.Loop(graph, layer.steps, layer.carried, layer.scanned, layer.stacked)

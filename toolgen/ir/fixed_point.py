@@ -26,6 +26,11 @@ def wrap(values: ArrayLike) -> Array:
     return wide(wide(values).astype(INT32))
 
 
+def clamp(values: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
+    """As np.clip, which takes five times as long on a small array."""
+    return np.asarray(np.minimum(np.maximum(values, low), high))
+
+
 def high_product(a: ArrayLike, b: ArrayLike) -> Array:
     """a * b / 2^31 to nearest, ties up."""
     return wide((wide(a) * wide(b) + (1 << 30)) >> 31)
@@ -39,8 +44,9 @@ def shift_right(values: ArrayLike, count: ArrayLike) -> Array:
 
 def rescale(values: ArrayLike, multiplier: ArrayLike, shift: ArrayLike) -> Array:
     """values * multiplier / 2^31 * 2^shift"""
-    product = high_product(wrap(wide(values) << np.maximum(wide(shift), 0)), multiplier)
-    return shift_right(product, np.maximum(-wide(shift), 0)) if np.any(wide(shift) < 0) else product
+    left, right = np.maximum(wide(shift), 0), np.maximum(-wide(shift), 0)
+    product = high_product(wrap(wide(values) << left if left.any() else values), multiplier)
+    return shift_right(product, right) if right.any() else product
 
 
 def split_factor(factor: float) -> tuple[int, int]:
@@ -131,8 +137,8 @@ class Requant:
 
     def apply(self, sums: ArrayLike) -> Array:
         if self.rounding is Rounding.DOUBLE:
-            scaled = rescale(wrap(sums), self.multipliers, self.shifts)
+            scaled = rescale(sums, self.multipliers, self.shifts)
         else:
             scaled = ((wide(sums) * self.multipliers >> 30 - wide(self.shifts)) + 1) >> 1
-        clamped = np.clip(scaled, self.low - self.zero_point, self.high - self.zero_point) + self.zero_point
+        clamped = clamp(scaled, self.low - self.zero_point, self.high - self.zero_point) + self.zero_point
         return np.asarray(clamped, self.dtype).reshape(np.shape(sums))

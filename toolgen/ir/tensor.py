@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,7 @@ class TensorType:
         return f"{text} scale {scale} zero {self.quant.zero_point}"
 
 
+@cache
 def limits_of(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The least and the greatest value of an integer type."""
     limits = np.iinfo(dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -53,7 +54,8 @@ class Window:
     def taps(self, x: Array, fill: float = 0) -> Iterator[tuple[int, int, Array]]:
         """For each kernel position, what lies under it at every output position."""
         height, width = self.output_size(x.shape)
-        x = np.pad(x, [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)], constant_values=fill)
-        for row, column in np.ndindex(*self.kernel):
+        if self.padded:
+            x = np.pad(x, [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)], constant_values=fill)
+        for row, column in product(*map(range, self.kernel)):
             shifted = x[:, row * self.dilation[0] :: self.stride[0], column * self.dilation[1] :: self.stride[1]]
             yield row, column, shifted[:, :height, :width]

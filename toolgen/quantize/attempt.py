@@ -15,6 +15,7 @@ from toolgen.accuracy.folds import FOLDS
 from toolgen.accuracy.quality import Floors, missed_floor
 from toolgen.floatgraph.graph import FloatGraph, example, is_variable, layer_of, output_name
 from toolgen.floatgraph.layers.pointwise import Clamp
+from toolgen.ir import Array
 from toolgen.ir.tensor import FLOAT32, INT16
 from toolgen.quantize.calibrate.calibration import Calibration
 from toolgen.quantize.calibrate.observations import Evidence
@@ -93,10 +94,19 @@ class Attempt:
         self.evaluator, self.calibration, self.precisions, self.judges = evaluator, calibration, precisions, judges
         self.scales = Scales(calibration, precisions)
         self.lowered = evaluator.lower(self.scales)
-        self.pte = pte.write(self.lowered.graph)
+
+    @cached_property
+    def pte(self) -> bytes:
+        return pte.write(self.lowered.graph)
+
+    @cached_property
+    def _results(self) -> list[list[Array]]:
         graph = pte.parse(self.pte)
-        self._results = [replay.outputs(graph, each.calls) for each in evaluator.sets]
-        self.verdict: Verdict = judge(evaluator.sets, self._results)
+        return [replay.outputs(graph, each.calls) for each in self.evaluator.sets]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return judge(self.evaluator.sets, self._results)
 
     @cached_property
     def verdicts(self) -> dict[str, Verdict]:

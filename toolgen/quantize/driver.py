@@ -20,8 +20,8 @@ from toolgen.quantize.lower.lowering import TraceInFloat
 from toolgen.quantize.measure import layer_figures
 from toolgen.quantize.narrow import Narrowing, narrow
 from toolgen.quantize.precision import Precisions, named_precisions
-from toolgen.quantize.probing.coverage import cover, distance_warning
-from toolgen.quantize.probing.states import find_slow_states
+from toolgen.quantize.probing.coverage import Coverage, cover, distance_warning
+from toolgen.quantize.probing.states import SlowStates, find_slow_states
 from toolgen.quantize.probing.steps import has_inner_steps
 from toolgen.quantize.search import diagnosis
 from toolgen.quantize.search.automatic import improve
@@ -42,22 +42,31 @@ class Request:
     software_float: int  # how many times as long float takes, on a board without an FPU
     trace_in_float: TraceInFloat
 
+    @property
+    def may_probe(self) -> bool:
+        return self.calibration != "minmax"
 
-def quantise(
-    program: FloatGraph,
-    calibration: Calls,
-    validation: Calls | None,
-    request: Request,
-    progress: Callable[[str], None],
-    narrowing: Narrowing | None = None,
-) -> tuple[Graph, dict[str, Any]]:
-    """The quantised graph, and its accuracy."""
+    @property
+    def may_widen(self) -> bool:
+        return self.may_probe and self.precision != "int8"
+
+
+@dataclass(frozen=True)
+class Choice:
+    plain: Attempt  # with only the precisions that are pinned
+    final: Attempt
+    coverage: Coverage
+    slow: SlowStates
+
+
+def choose(
+    program: FloatGraph, calibration: Calls, validation: Calls | None, request: Request, progress: Callable[[str], None]
+) -> Choice:
+    """Calibrate, and search for precisions. Only the search judges anything."""
     is_auto, asked, folds = request.precision == "auto", _asked(program, request), Folds.of(calibration)
     may_float = is_auto and not request.strict
     progress(f"calibrating on {len(calibration)} samples")
-    may_probe = request.calibration != "minmax"
-    may_widen = may_probe and request.precision != "int8"
-    coverage = cover(program, calibration, folds, may_probe, may_widen)
+    coverage = cover(program, calibration, folds, request.may_probe, request.may_widen)
     slow = find_slow_states(program, calibration, asked, may_float)
 
     sets = probed_sets(program, calibration, validation, coverage.probes)
@@ -80,7 +89,20 @@ def quantise(
     plain = Attempt(evaluator, Calibration(observed), asked | slow.precisions, evaluator.judges)
     # Flips of a step ruin single results and hardly show in a ratio. Room for anomalies takes most of int8's steps.
     is_delicate = has_inner_steps(program) or bool(coverage.distances)
-    final = improve(plain, may_float, is_delicate, progress) if is_auto else plain
+    return Choice(plain, improve(plain, may_float, is_delicate, progress) if is_auto else plain, coverage, slow)
+
+
+def quantise(
+    program: FloatGraph,
+    calibration: Calls,
+    validation: Calls | None,
+    request: Request,
+    progress: Callable[[str], None],
+    narrowing: Narrowing | None = None,
+) -> tuple[Graph, dict[str, Any]]:
+    """The quantised graph, and its accuracy."""
+    choice = choose(program, calibration, validation, request, progress)
+    plain, final, coverage, slow = choice.plain, choice.final, choice.coverage, choice.slow
     wide, done = final, [*slow.notes, *notes.search_notes(plain, final)]
     if narrowing:
         final, narrowed = narrow(wide, narrowing, progress)
@@ -89,9 +111,9 @@ def quantise(
     figures = final.figures | {"layers": layer_figures(final.scales, final.lowered, validation or calibration)}
     warnings = [*coverage.warnings, *slow.warnings, *notes.sample_warnings(final)]
     for index, sign in coverage.distances.items():
-        is_bounded = math.isfinite(observed.bounds[program.outputs[index]][sign > 0])
+        is_bounded = math.isfinite(plain.calibration.observed.bounds[program.outputs[index]][sign > 0])
         if not is_bounded and (storage := final.scales.output_storage(index)):
-            warnings.append(distance_warning(index, float(storage.ends[int(sign > 0)]), is_covered=may_widen))
+            warnings.append(distance_warning(index, float(storage.ends[int(sign > 0)]), is_covered=request.may_widen))
     if narrowing and not final.passes and (wide.passes or not narrowing.everywhere):
         problem = f"with weights of 4 bits, {next(iter(diagnosis.symptoms(final)), 'the model misses a floor')}"
         if not narrowing.everywhere:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import islice, product
 
 from toolgen.asm import OutOfRegisters, Routine
 from toolgen.backends.common.tiling import Tiling
@@ -36,7 +36,8 @@ def choose(gemm: Gemm, runs: int, target: Target) -> Tiling:
     largest = 1 if gemm.long_sums else LARGEST_DEPTHWISE_TILE if gemm.group_channels == 1 else LARGEST_TILE
     largest = gemm.neighbours if gemm.is_interleaved else largest
     # A tile of one pixel is never the fastest, but always fits the registers.
-    tiles = dict(_tiles(gemm, range(min(largest, gemm.pixels), 1, -1))) or dict(_tiles(gemm, [1]))
+    several = _tiles(gemm, range(min(largest, gemm.pixels), 1, -1))
+    tiles = dict(islice(several, 1 if target.is_sketch else None)) or dict(_tiles(gemm, [1]))
     ranked = sorted(tiles, key=lambda tile: target.objective(Cost(runs * tiles[tile].least_cycles, tiles[tile].size)))
 
     def worth(each: Tiling) -> float:

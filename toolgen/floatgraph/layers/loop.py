@@ -29,6 +29,10 @@ class Loop(Layer):
     can_float = False
 
     @property
+    def vectorises(self) -> bool:  # type: ignore[override]
+        return all(layer_of(node).vectorises for node in self.body.graph.nodes)
+
+    @property
     def result_shapes(self) -> list[Shape]:
         shapes = [tuple(example(node).shape) for node in self.body.outputs]
         return [(self.steps, *x) if at >= len(shapes) - self.stacked else x for at, x in enumerate(shapes)]

@@ -33,6 +33,8 @@ class Activation(Layer):
     def forward(self, x: Tensor) -> Tensor:
         return self.function(x)
 
+    in_lanes = forward
+
 
 @dataclass(eq=False)
 class Clamp(Layer):
@@ -43,6 +45,8 @@ class Clamp(Layer):
     def forward(self, x: Tensor) -> Tensor:
         low, high = (None if math.isinf(bound) else bound for bound in (self.low, self.high))
         return x if low is None and high is None else x.clamp(low, high)
+
+    in_lanes = forward
 
 
 @dataclass(eq=False)

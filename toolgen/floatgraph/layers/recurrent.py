@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, fx
 
+from toolgen.floatgraph import lanes
 from toolgen.floatgraph.builder import Builder
 from toolgen.floatgraph.graph import Layer, example, layer_of, operands
 from toolgen.floatgraph.layers.weights import Weights
@@ -30,12 +31,20 @@ class Recurrent(Layer):
     reverse: bool = False
 
     can_float = False  # in float it would have to unroll
+    vectorises = False
 
     def forward(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         initial = [part.unsqueeze(0) for part in state]
         run, start = getattr(torch, self.cell), initial if self.cell == "lstm" else initial[0]
         y, *final = run(x.flip(0) if self.reverse else x, start, self.parameters, True, 1, 0, False, False, False)
         return y.flip(0) if self.reverse else y, *(part[0] for part in final)
+
+    def in_lanes(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        """The lanes join the batch."""
+        count = max(map(len, (x, *state)))
+        x, *parts = (lanes.spread(each, count) for each in (x, *state))
+        y, *final = self.forward(x.movedim(0, 1).flatten(1, 2), *(part.flatten(0, 1) for part in parts))
+        return y.unflatten(1, (count, -1)).movedim(1, 0), *(part.unflatten(0, (count, -1)) for part in final)
 
     def with_rounded_weights(self) -> Recurrent:
         rounded = [torch.tensor(Weights.of(weight.numpy()).real) for weight in self.parameters[:2]]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from toolgen.ir.fixed_point import high_product, shift_right, wide
+from toolgen.ir.fixed_point import clamp, high_product, shift_right, wide
 from toolgen.ir.float32.arithmetic import add, divide, fused, multiply, rounded
 from toolgen.ir.tensor import FLOAT32, INT32, Array, limits_of
 
@@ -24,7 +24,7 @@ class Table:
     dtype: np.dtype[Any]
     origin: int = 0
 
-    @property
+    @cached_property
     def entries(self) -> Array:
         return np.frombuffer(self.data, self.dtype)
 
@@ -36,7 +36,8 @@ def _to_int(whole: Array) -> Array:
 
 def _interpolate(x: Array, table: Table) -> Array:
     index, share = np.divmod(wide(x) + (1 << 15), 1 << SEGMENT_BITS)
-    base, rise = wide(table.entries)[index], np.diff(wide(table.entries))[index]
+    base = wide(table.entries[index])
+    rise = table.entries[index + 1] - base
     return wide(base + ((rise * share + (1 << SEGMENT_BITS - 1)) >> SEGMENT_BITS))
 
 
@@ -50,7 +51,7 @@ FLOAT: dict[str, Callable[..., Any]] = {
 MONOTONIC: dict[str, Callable[..., Any]] = {
     "int_add": np.add, "int_subtract": np.subtract, "int_multiply": np.multiply,
     "int_min": np.minimum, "int_max": np.maximum,
-    "clamp": lambda x, bounds: np.minimum(np.maximum(x, bounds[0]), bounds[1]),
+    "clamp": lambda x, bounds: clamp(x, *bounds),
     "shift_left": np.left_shift, "shift_right": np.right_shift,
     "round_shift": lambda x, count: (wide(x) >> count - 1) + 1 >> 1,  # ties go up
     "round_shift_away": shift_right,  # ties go away from zero

@@ -29,11 +29,11 @@ class Term:
     number: int = 0  # an input's position, or a constant's bits
     parameter: Any = None  # an input's or a clamp's bounds, a Table or a Requant
 
-    @property
+    @cached_property
     def is_constant(self) -> bool:
         return self.primitive == "constant"
 
-    @property
+    @cached_property
     def value(self) -> Array:
         bits = np.array(self.number, INT32)
         return bits.astype(BOOL) if self.dtype == BOOL else bits.view(self.dtype)
@@ -75,8 +75,11 @@ class Term:
         """Of an integer, for any inputs."""
         return Interval.of_type(INT32) if self.wraps else self._unwrapped
 
-    def compute(self, *operands: Array) -> Any:
-        return PRIMITIVES[self.primitive](*operands, *[self.parameter] * (self.parameter is not None))
+    @cached_property
+    def compute(self) -> Callable[..., Any]:
+        """From its operands' values."""
+        function, parameter = PRIMITIVES[self.primitive], self.parameter
+        return function if parameter is None else lambda *operands: function(*operands, parameter)
 
     def clamp(self, low: int = INT32_LIMITS[0], high: int = INT32_LIMITS[1]) -> Term:
         return apply("clamp", INT32, self, parameter=(int(low), int(high)))
@@ -263,11 +266,11 @@ def evaluate_all(formulas: Sequence[Term], inputs: Sequence[Array]) -> list[Arra
     values: dict[Term, Array] = {}
     with np.errstate(all="ignore"):
         for term in steps_of(*formulas):
-            if term.primitive in FLOAT:
-                result = term.compute(*(values[x] if x.primitive in FLOAT else flush(values[x]) for x in term.operands))
-            elif term.operands:
-                result = term.compute(*(values[x] for x in term.operands))
-            else:
+            if not term.operands:
                 result = term.value if term.is_constant else inputs[term.number]
-            values[term] = np.asarray(result).astype(term.dtype, copy=False)
+            elif term.primitive in FLOAT:
+                result = term.compute(*[values[x] if x.primitive in FLOAT else flush(values[x]) for x in term.operands])
+            else:
+                result = term.compute(*map(values.__getitem__, term.operands))
+            values[term] = np.asarray(result, term.dtype)
     return [values[formula] for formula in formulas]

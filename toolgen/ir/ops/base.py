@@ -60,7 +60,7 @@ class Elementwise(Op, storable=False):
     def compute(self, *operands: Array) -> Array:
         values = evaluate(_formula(self, *(x.dtype for x in operands)), operands)
         dtype = getattr(self, "requant", self).dtype  # type: ignore[union-attr]
-        return np.broadcast_to(values, np.broadcast_shapes(*(x.shape for x in operands))).astype(dtype, order="C")
+        return np.full(np.broadcast(*operands).shape, values, dtype)
 
 
 @lru_cache(maxsize=1024)

@@ -33,19 +33,21 @@ from toolgen.ir.window import Pair, Window
 FEWEST_NARROW_WEIGHTS = 256
 
 
-def convolve(x: Array, weights: Array, window: Window) -> Array:
-    """Grouped convolution in float64, which holds sums of 16-bit by 8-bit products exactly."""
+def convolve(x: Array, zero_point: int, weights: Array, window: Window) -> Array:
+    """Grouped convolution of integers. It is made in the narrowest float that holds every sum, since BLAS is quick."""
+    reach = (1 << 8 * x.dtype.itemsize) * (1 << 8 * weights.dtype.itemsize - 1) * weights[0].size
+    real = np.float32 if reach <= 1 << 24 else np.float64
     groups = x.shape[3] // weights.shape[3]
-    grouped = weights.astype(np.float64).reshape(groups, -1, *weights.shape[1:])
-    total = np.zeros((x.shape[0], *window.output_size(x.shape), *grouped.shape[:2]))
-    for row, column, under in window.taps(x.astype(np.float64)):
+    grouped = weights.astype(real).reshape(groups, -1, *weights.shape[1:])
+    total = np.zeros((x.shape[0], *window.output_size(x.shape), *grouped.shape[:2]), real)
+    for row, column, under in window.taps(x.astype(real) - real(zero_point)):
         tap = grouped[:, :, row, column]
         if weights.shape[3] == 1:
-            total += under[..., None] * tap[..., 0]
+            total += under[..., None] * np.ascontiguousarray(tap[..., 0])
         else:
             by_group = under.reshape(-1, groups, weights.shape[3]).transpose(1, 0, 2)
             total += (by_group @ tap.transpose(0, 2, 1)).transpose(1, 0, 2).reshape(total.shape)
-    return total.reshape(*total.shape[:3], -1)
+    return wide(total.reshape(*total.shape[:3], -1))
 
 
 def convolved_shape(x: Tensor, weights: Array, window: Window) -> Shape:
@@ -119,9 +121,7 @@ class Conv(Weighted):
         return self._result(x, convolved_shape(x, self.weights, self.window))
 
     def compute(self, x: Array) -> Array:
-        return self.requant.apply(
-            wide(convolve(wide(x) - self.input_zero_point, self.weights, self.window)) + self.bias
-        )
+        return self.requant.apply(convolve(x, self.input_zero_point, self.weights, self.window) + self.bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,15 +163,15 @@ class TransposedConv(Weighted):
 
     def compute(self, x: Array) -> Array:
         window, (height, width) = self.window, self.output_size(x.shape)
-        spread = np.zeros((len(x), x.shape[1] * window.stride[0], x.shape[2] * window.stride[1], x.shape[3]))
-        spread[:, :: window.stride[0], :: window.stride[1]] = wide(x) - self.input_zero_point
+        shape = len(x), x.shape[1] * window.stride[0], x.shape[2] * window.stride[1], x.shape[3]
+        spread = np.full(shape, self.input_zero_point, x.dtype)
+        spread[:, :: window.stride[0], :: window.stride[1]] = x
         reach = (window.span[0] - 1, window.span[1] - 1)
         after = (reach[0] + self.output_padding[0], reach[1] + self.output_padding[1])
-        full = convolve(
-            spread, self.weights[:, ::-1, ::-1], Window(window.kernel, (1, 1), reach, after, window.dilation)
-        )
+        whole = Window(window.kernel, (1, 1), reach, after, window.dilation)
+        full = convolve(spread, self.input_zero_point, self.weights[:, ::-1, ::-1], whole)
         kept = full[:, window.before[0] :, window.before[1] :][:, :height, :width]
-        return self.requant.apply(wide(kept) + self.bias)
+        return self.requant.apply(kept + self.bias)
 
     def macs(self, inputs: tuple[Tensor, ...], output: Tensor) -> int:
         return inputs[0].size // inputs[0].shape[3] * self.weights.size

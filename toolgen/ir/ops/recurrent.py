@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, LOWEST, Requant, rescale, wide, wrap
+from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, LOWEST, Requant, clamp, high_product, wide, wrap
 from toolgen.ir.formula import Term, evaluate_all, variable
 from toolgen.ir.formula.fixed_point import curve_of_magnitude, requantise
 from toolgen.ir.ops.base import Op, require_type
@@ -70,8 +70,8 @@ class Projection:
         require(np.all(np.abs(wide(self.multipliers)) <= INT32_MAX), "a multiplier is out of range")
 
     def apply(self, x: Array) -> Array:
-        scaled = rescale(wrap(wide(x) @ wide(self.weights).T), self.multipliers, self.shifts)
-        return np.asarray(np.clip(scaled + self.bias, -GATE_LIMIT, GATE_LIMIT))
+        sums = wide(x.astype(np.float64) @ self.weights.T)  # exact, and quicker than in integers
+        return clamp(high_product(wrap(sums << self.shifts), self.multipliers) + self.bias, -GATE_LIMIT, GATE_LIMIT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +141,9 @@ class Recurrent(Op):
 
     def compute(self, x: Array, *initial: Array) -> list[Array]:
         state, outputs = list(initial), np.empty((*x.shape[:2], initial[0].shape[1]), self.requant.dtype)
+        from_input = self.from_input.apply(x)
         for time in range(len(x))[:: -1 if self.reverse else 1]:
-            sides = np.hstack([self.from_input.apply(x[time]), self.from_hidden.apply(state[0])])
+            sides = np.hstack([from_input[time], self.from_hidden.apply(state[0])])
             gates = sides.reshape(len(sides), -1, outputs.shape[2]).swapaxes(0, 1)
             outputs[time], *state = evaluate_all(self.formulas, [*gates, state[-1]])[::-1]
         return [outputs, *(part.astype(INT16) for part in state)]

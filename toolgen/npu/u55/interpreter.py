@@ -106,7 +106,7 @@ class _Interpreter:
             input_bytes=ifm.dtype.itemsize,
         )
         kernel = weights.decode(self.constants("WEIGHT").tobytes(), layout)
-        sums = convolve(x, kernel, window)[0].astype(np.int64)
+        sums = convolve(x, 0, kernel, window)[0]
         self.store(self.scaled(self.accumulated(sums)))
 
     def pool(self, mode: int) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from toolgen.accuracy.samples import Calls
 from toolgen.floatgraph.graph import FloatGraph, evaluate
@@ -105,7 +104,10 @@ class _Differentiable(TorchFunctionMode):
     """The graph's constants were made in inference mode, and autograd takes only copies of such tensors."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = pytree.tree_map_only(
-            Tensor, lambda x: x.clone() if x.is_inference() else x, (args, kwargs or {})
-        )
-        return function(*args, **kwargs)
+        return function(*map(_ordinary, args), **{name: _ordinary(x) for name, x in (kwargs or {}).items()})
+
+
+def _ordinary(x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)(map(_ordinary, x))
+    return x.clone() if isinstance(x, Tensor) and x.is_inference() else x

@@ -11,8 +11,8 @@ from toolgen.floatgraph.graph import FloatGraph, before_moves, is_real, layer_of
 from toolgen.quantize.attempt import Attempt
 from toolgen.quantize.calibrate.groups import Groups, readers
 from toolgen.quantize.precision import Precisions, named_precisions
+from toolgen.quantize.search.roundings import weights_name
 from toolgen.quantize.search.sensitivity import Simulator
-from toolgen.quantize.search.simulation import weights_name
 
 SOURCES = (1, 2, 4, 8)  # of error, the worst first
 MOST_ATTEMPTS = 3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from torch import fx
@@ -14,8 +14,9 @@ from toolgen.ir.tensor import INT16
 from toolgen.quantize.attempt import Attempt
 from toolgen.quantize.calibrate.calibration import Calibration
 from toolgen.quantize.search.advice import advise
+from toolgen.quantize.search.roundings import Roundings, weights_name
 from toolgen.quantize.search.sensitivity import Simulator
-from toolgen.quantize.search.simulation import Simulation, weights_name
+from toolgen.quantize.verdict import Verdict
 
 STANDS_OUT = 12  # times the usual size
 ODD = 30  # likewise, for one call
@@ -23,14 +24,20 @@ ODD = 30  # likewise, for one call
 
 def symptoms(attempt: Attempt) -> list[str]:
     """For each output that fails, on the first kind of samples where any does."""
-    verdicts = attempt.verdicts | ({" on held-out samples": attempt.held_out.verdict} if attempt.held_out else {})
-    for where, verdict in verdicts.items():
+    for where, verdict in _verdicts(attempt):
         failed = ((index, output) for index, output in enumerate(verdict.outputs) if not output.passes)
         if found := [f"{output_name(index)} {_symptom(output)}{where}" for index, output in failed]:
             return found
         if verdict.task_problem:
             return [f"{output_name(0)}: {verdict.task_problem}"]
     return []
+
+
+def _verdicts(attempt: Attempt) -> Iterator[tuple[str, Verdict]]:
+    """The held-out one is slow to reach, so it comes last."""
+    yield from attempt.verdicts.items()
+    if attempt.held_out:
+        yield " on held-out samples", attempt.held_out.verdict
 
 
 def _symptom(output: Fidelity) -> str:
@@ -52,7 +59,7 @@ def diagnose(failed: Attempt, layers: Sequence[str]) -> str:
     simulator, program = Simulator(failed.calibration, failed.evaluator.sets), scales.program
     nodes = {node.name: node for node in program.graph.nodes}
     ports = {output_name(index): before_moves(node) for index, node in enumerate(program.outputs) if is_real(node)}
-    errors = simulator.errors(precisions, [*ports, *Simulation(scales).sources_of_error])
+    errors = simulator.errors(precisions, [*ports, *Roundings(scales).names])
     is_trained = any("trained" in node.meta for node in nodes.values())
     if not errors or not (is_trained or simulator.verdict(precisions, only=()).passes):
         return (

@@ -44,7 +44,7 @@ class CycleCounter:
     """Choosing a kernel is slow, so like layers share one answer."""
 
     def __init__(self, software_float: int) -> None:
-        self.software_float, self._target, self._known = software_float, Target(), dict[Any, float]()
+        self.software_float, self._target, self._known = software_float, Target(is_sketch=True), dict[Any, float]()
         self._backends = backends_of(default_set(self._target.cpu), self._target.cpu)
 
     def by_layer(self, graph: Graph) -> dict[str, float]:

@@ -18,10 +18,12 @@ from toolgen.floatgraph.graph import (
     is_variable,
     operands,
 )
+from toolgen.ir import Array
 from toolgen.quantize.calibrate.calibration import Calibration
 from toolgen.quantize.lower.scales import Scales
 from toolgen.quantize.precision import Precisions
-from toolgen.quantize.search.simulation import Simulation, Values
+from toolgen.quantize.search.roundings import Roundings
+from toolgen.quantize.search.simulation import Values, simulate
 from toolgen.quantize.verdict import SampleSet, Verdict, judge
 from toolgen.quantize.work import work_per_call
 
@@ -41,7 +43,7 @@ class Simulator:
         self.sets = [each.cut_to(affordable, program) for each in sets]
         self.work_per_verdict = work_per_call(program) * sum(len(each.calls) for each in self.sets)
 
-        trials = min(len(Simulation(Scales(calibration, Precisions())).sources_of_error), MOST_TRIALS) + 1
+        trials = min(len(Roundings(Scales(calibration, Precisions())).names), MOST_TRIALS) + 1
         count = min(max(int(RANKING_WORK / (trials * work)), FEWEST_CALLS), MOST_CALLS)
         self._trials = [_TrialSet.of(program, each, count) for each in self.sets]
 
@@ -57,29 +59,30 @@ class Simulator:
         self._yardsticks = [Yardstick(expected) for expected in self._expected]
 
     def verdict(self, precisions: Precisions, only: Collection[str] | None = None) -> Verdict:
-        simulations = _simulations(self._scales(precisions), only)
-        return judge(self.sets, [simulations[each.held_out].outputs(each.calls) for each in self.sets])
+        roundings = self._roundings(precisions)
+        return judge(self.sets, [simulate(roundings[each.held_out], each.calls, [only])[0] for each in self.sets])
 
-    def _scales(self, precisions: Precisions) -> dict[int | None, Scales]:
+    def _roundings(self, precisions: Precisions) -> dict[int | None, Roundings]:
         """By the fold that is held out."""
         folds = {each.held_out for each in self.sets}
-        return {fold: Scales(self.calibration.without(fold), precisions) for fold in folds}
+        return {fold: Roundings(Scales(self.calibration.without(fold), precisions)) for fold in folds}
 
     def errors(self, precisions: Precisions, names: Sequence[str], beside: Collection[str] = ()) -> dict[str, float]:
         """What rounding each of `names` adds to the error of rounding those `beside` it."""
-        scales, size = self._scales(precisions), math.ceil(len(names) / MOST_TRIALS) or 1
-        base, errors = self._error(scales, beside), dict[str, float]()
-        for start in range(0, len(names), size):
-            batch = names[start : start + size]
-            errors |= dict.fromkeys(batch, abs(self._error(scales, {*beside, *batch}) - base) / len(batch))
-        return errors
-
-    def _error(self, scales: dict[int | None, Scales], only: Collection[str]) -> float:
-        simulations, count = _simulations(scales, only), len(self.calibration.program.outputs)
+        roundings, size = self._roundings(precisions), math.ceil(len(names) / MOST_TRIALS) or 1
+        batches = [names[start : start + size] for start in range(0, len(names), size)]
+        trials = [{*beside, *batch} for batch in ((), *batches)]
         results = [
-            simulations[trial.samples.held_out].outputs(trial.samples.calls, self._watched, trial.exact)
-            for trial in self._trials
+            simulate(roundings[each.samples.held_out], each.samples.calls, trials, self._watched, each.exact)
+            for each in self._trials
         ]
+        base, *errors = map(self._error, zip(*results, strict=True))
+        pairs = zip(batches, errors, strict=True)
+        return {name: abs(error - base) / len(batch) for batch, error in pairs for name in batch}
+
+    def _error(self, results: Sequence[Sequence[Array]]) -> float:
+        """From one trial's results on each set."""
+        count = len(self.calibration.program.outputs)
         verdict = judge([trial.samples for trial in self._trials], [outputs[:count] for outputs in results])
         watched = map(Yardstick.measure, self._yardsticks, self._expected, results[0][count:])
         return sum(map(_noise, (*verdict.outputs, *watched)))
@@ -105,10 +108,6 @@ class _TrialSet:
         kept = set(rows.tolist())
         exact = [values for row, values in enumerate(float_values(program, calls)) if row in kept]
         return cls(replace(samples, calls=taken, rows=samples.rows[rows], strata=samples.strata.take(rows)), exact)
-
-
-def _simulations(scales: dict[int | None, Scales], only: Collection[str] | None) -> dict[int | None, Simulation]:
-    return {fold: Simulation(each, only) for fold, each in scales.items()}
 
 
 def _is_discrete(node: fx.Node) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,201 +13,133 @@ import torch
 from torch import Tensor, fx
 
 from toolgen.accuracy.samples import Calls
-from toolgen.floatgraph.graph import (
-    Item,
-    example,
-    is_constant,
-    is_real,
-    is_variable,
-    layer_of,
-    only_moves,
-    operands,
-    output_name,
-    tensors_of,
-)
-from toolgen.floatgraph.layers.embedding import Embedding
-from toolgen.floatgraph.layers.recurrent import Recurrent
-from toolgen.floatgraph.layers.weights import Weighted
-from toolgen.floatgraph.values import Storage
+from toolgen.floatgraph import lanes
+from toolgen.floatgraph.graph import example, is_constant, is_variable, output_name
+from toolgen.floatgraph.lanes import Lanes
 from toolgen.ir import Array
-from toolgen.ir.ops.activation import SEGMENT_BITS
-from toolgen.ir.tensor import INT16, limits_of
-from toolgen.quantize.lower.chains import find_chains
-from toolgen.quantize.lower.scales import Scales
-from toolgen.quantize.lower.tables import knot_values
+from toolgen.quantize.search.roundings import Roundings, interpolated, rounded
 
 Values = dict[fx.Node, Any]
+Trial = Collection[str] | None  # the names of the roundings that it makes. None means all
+
+BATCH_ELEMENTS = 1 << 19  # in the largest tensor, over all lanes: more would leave the host's cache
 
 
-def weights_name(node: fx.Node) -> str:
-    return f"{node.name}.weights"
+def simulate(
+    roundings: Roundings,
+    calls: Calls,
+    trials: Sequence[Trial],
+    watched: Sequence[fx.Node] = (),
+    exact: Sequence[Values] = (),
+) -> list[list[Array]]:
+    """For each trial the outputs, then the watched nodes, with a row for each call.
 
-
-def rounded(x: Tensor, storage: Storage) -> Tensor:
-    quant, (lowest, highest) = storage.quant, limits_of(storage.dtype)
-    steps = (x * (1 / quant.scale)).nan_to_num_(0).round_()
-    return steps.clamp_(lowest - quant.zero_point, highest - quant.zero_point).mul_(quant.scale)
-
-
-class Simulation:
-    """Every node keeps its exact result, which is rounded when a layer reads it as integers.
-
-    `only` names what is rounded: groups by the node that stands for them, outputs, and weights. None means all.
+    Each call's `exact` values spare the layers before any error. They also give the state at a reset, so that the
+    calls may be windows from the middle of a stream.
     """
+    program = roundings.program
+    streams = calls.stream_rows if program.states else list(np.arange(len(calls))[:, None])
+    runs = list(product(range(len(trials)), streams))
+    largest = max((example(node).numel() for node in program.graph.nodes if is_variable(node)), default=1)
+    results: dict[int, Array] = {}
+    for start in range(0, len(runs), width := max(BATCH_ELEMENTS // largest, 1)):
+        numbers, parts = zip(*runs[start : start + width], strict=True)
+        batch, lengths = (
+            _Batch(roundings, [trials[number] for number in numbers], watched),
+            np.array([*map(len, parts)]),
+        )
+        for step in range(lengths.max()):
+            rows, is_live = np.array([part[min(step, len(part) - 1)] for part in parts]), step < lengths
+            inputs = [torch.from_numpy(x[rows]) for x in calls.inputs]
+            for index, y in enumerate(batch.call(inputs, [exact[row] for row in rows] if exact else [])):
+                found = lanes.spread(y, len(rows)).numpy()
+                if index not in results:
+                    results[index] = np.empty((len(trials), len(calls), *found.shape[1:]), found.dtype)
+                results[index][np.array(numbers)[is_live], rows[is_live]] = found[is_live]
+    return [list(columns) for columns in zip(*results.values(), strict=True)]
 
-    def __init__(self, scales: Scales, only: Collection[str] | None = None) -> None:
-        self._scales, self._program, self._only = scales, scales.program, only
-        self._chains = find_chains(self._program, scales.precisions)
-        self._is_float = scales.precisions.is_float
-        self._operands = {node: operands(node) for node in self._program.graph.nodes}
-        self._placeholders = self._program.graph.find_nodes(op="placeholder")
-        self._outputs, self._states = self._program.outputs, self._program.states
-        self._group = cache(self._find_group)
-        self._constant = cache(self._round_constant)
-        self._reads_integers = cache(self._find_if_integers)
-        self._layer = cache(self._round_layer)
-        self._knots = cache(self._tabulate)
 
-        # For each real tensor: the node whose rounding it takes, and whether it exists in float too.
-        self._rounds_as: dict[fx.Node, fx.Node] = {}
-        self._stays_float: set[fx.Node] = set()
-        for node in self._program.graph.nodes:
-            if is_variable(node):
-                source = self._operands[node][0] if only_moves(node) else node
-                self._rounds_as[node] = self._rounds_as.get(source, node)
-                if source in self._stays_float or (source is node and self._is_float(node)):
-                    self._stays_float.add(node)
+class _Batch:
+    """Each lane runs one stream of one trial. A node keeps its exact result until a layer reads it as integers."""
 
-    @property
-    def sources_of_error(self) -> list[str]:
-        """All the names that `only` can hold, but for the outputs'."""
-        names = []
-        for node, parts in self._operands.items():
-            names += [self._group(part) for part in parts if node.op != "output" and self._reads_integers(node, part)]
-            names += [self._group(node)] if self._has_rounded_constant(node) else []
-            has_weights = isinstance(node.target, Weighted | Recurrent | Embedding)
-            names += [weights_name(node)] * (has_weights and not self._is_float(node))
-        ends = (*self._program.outputs, *(update for _, update in self._program.states))
-        names += [self._group(node) for node in ends if node in self._rounds_as and node not in self._stays_float]
-        return list(dict.fromkeys(names))
+    def __init__(self, roundings: Roundings, trials: Sequence[Trial], watched: Sequence[fx.Node]) -> None:
+        self._roundings, self._program, self._watched = roundings, roundings.program, watched
+        self._on = cache(lambda name: [name is not None and (trial is None or name in trial) for trial in trials])
+        self._state: list[Tensor] | None = None
+        self._exact: Sequence[Values] = ()
+        self._values: Values = {}
+        self._stored: Values = {}
+        self._done_with: dict[fx.Node, list[fx.Node]] = defaultdict(list)
+        for x, reader in roundings.last_readers.items():
+            self._done_with[reader] += [x] * (x not in watched)
 
-    def outputs(self, calls: Calls, watched: Sequence[fx.Node] = (), exact: Sequence[Values] = ()) -> list[Array]:
-        """The outputs, then the watched nodes, with a row for each call.
-
-        Each call's `exact` values spare the layers before any error. They also give the state at a reset, so that
-        the calls may be windows from the middle of a stream.
-        """
-        program, rows, state = self._program, [], self._program.initial_state
-        order = self._affected() if exact and not program.states else list(program.graph.nodes)
-        for row, (reset, inputs) in enumerate(tensors_of(calls)):
-            values: Values = dict(exact[row]) if exact else {}
-            if reset:
-                state = [values[node] for node, _ in program.states] if exact else program.initial_state
-            values.update(zip(self._placeholders, (*inputs, *state), strict=True))
-            stored: Values = {}
-            for node in order:
-                if node.op == "call_function":
-                    values[node] = self._layer(node)(
-                        *[self._read(node, values, stored, x) for x in self._operands[node]]
-                    )
-            state = [self._read(node, values, stored, update) for node, update in self._states]
-            results = [self._output(index, node, values) for index, node in enumerate(self._outputs)]
-            rows.append([*results, *(values[node] for node in watched)])
-        return [np.stack([x.numpy() for x in column]) for column in zip(*rows, strict=True)]
-
-    def _affected(self) -> list[fx.Node]:
-        """The nodes whose results differ from the exact ones."""
-        affected: dict[fx.Node, None] = {}
-        for node, parts in self._operands.items():
-            reads_error = any(
-                part in affected or (self._reads_integers(node, part) and self._is_on(self._group(part)))
-                for part in parts
+    def call(self, inputs: Sequence[Tensor], exact: Sequence[Values]) -> list[Tensor]:
+        program, self._exact, self._values, self._stored = self._program, exact, {}, {}
+        if self._state is None:
+            self._state = (
+                [self._value(x) for x, _ in program.states] if exact else [x[None] for x in program.initial_state]
             )
-            has_own = self._has_rounded_constant(node) and self._is_on(self._group(node))
-            if reads_error or has_own or self._is_on(weights_name(node)):
-                affected[node] = None
-        return list(affected)
+        self._values.update(zip(program.graph.find_nodes(op="placeholder"), (*inputs, *self._state), strict=True))
+        is_partial = bool(exact) and not program.states
+        for node in self._roundings.affected(self._is_ever_on) if is_partial else self._roundings.layers:
+            self._values[node] = self._compute(node)
+            for x in self._done_with[node]:
+                self._values.pop(x, None)
+                self._stored.pop(x, None)
+        self._state = [self._read(node, update) for node, update in program.states]
+        return [*map(self._output, range(len(program.outputs)), program.outputs), *map(self._value, self._watched)]
 
-    def _find_group(self, node: fx.Node) -> str:
-        return self._scales.groups.of(self._rounds_as[node]).name
+    def _is_ever_on(self, name: str) -> bool:
+        return any(self._on(name))
 
-    def _is_on(self, name: str) -> bool:
-        return self._only is None or name in self._only
+    def _either(self, name: str | None, result: Callable[[bool], Lanes]) -> Lanes:
+        """The result with this rounding in the lanes that make it, and without it in the others."""
+        if all(on := self._on(name)) or not any(on):
+            return result(on[0])
+        return lanes.where(torch.tensor(on), result(True), result(False))
 
-    def _find_if_integers(self, reader: fx.Node, x: fx.Node) -> bool:
-        if x not in self._rounds_as or (only_moves(reader) and x is self._operands[reader][0]):
-            return False
-        if x in self._stays_float and self._is_float(reader):
-            return False
-        is_link = reader in self._chains and x in self._chains
-        return not (is_link or self._is_recurrent_state(reader, x))
+    def _value(self, x: fx.Node) -> Lanes:
+        if x not in self._values:
+            self._values[x] = example(x)[None] if is_constant(x) else lanes.stack([each[x] for each in self._exact])
+        return self._values[x]
 
-    def _is_recurrent_state(self, reader: fx.Node, x: fx.Node) -> bool:
-        """It has 16 bits whatever is chosen."""
-        source = self._rounds_as[x]
-        is_final = isinstance(source.target, Item) and source.target.index > 0 and reader.op == "placeholder"
-        return is_final or (isinstance(reader.target, Recurrent) and x is not self._operands[reader][0])
+    def _compute(self, node: fx.Node) -> Lanes:
+        roundings = self._roundings
+        variables = {x: self._read(node, x) for x in roundings.operands[node] if not is_constant(x)}
 
-    def _has_rounded_constant(self, node: fx.Node) -> bool:
-        """Whether a constant operand gets a scale of its own. Those of a selection take the result's."""
-        layer = layer_of(node)
-        if node not in self._rounds_as or node in self._chains or self._is_float(node):
-            return False
-        if isinstance(layer, Weighted) or (layer.selects and not only_moves(node)):
-            return False
-        return any(is_constant(part) and is_real(part) for part in self._operands[node])
+        def result(weights: bool, constants: bool) -> Lanes:
+            layer, fixed = roundings.layer(node, weights, constants)
+            return layer.in_lanes(*(fixed[x] if x in fixed else variables[x] for x in roundings.operands[node]))
 
-    def _read(self, reader: fx.Node, values: Values, stored: Values, x: fx.Node) -> Any:
-        if is_constant(x):
-            return self._constant(reader, x)
-        if not self._reads_integers(reader, x) or not self._is_on(self._group(x)):
-            return values[x] if reader in self._chains else self._interpolated(x, values)
-        if x not in stored:
-            stored[x] = rounded(self._interpolated(x, values), self._scales.storage(self._rounds_as[x]))
-        return stored[x]
+        weights, constants = roundings.own(node)
+        return self._either(weights, lambda first: self._either(constants, lambda second: result(first, second)))
 
-    def _interpolated(self, x: fx.Node, values: Values) -> Any:
+    def _read(self, reader: fx.Node, x: fx.Node) -> Lanes:
+        if not self._roundings.reads_integers(reader, x):
+            return self._value(x) if reader in self._roundings.chains else self._looked_up(x)
+        if x not in self._stored:
+            self._stored[x] = self._as_stored(x)
+        return self._stored[x]
+
+    def _as_stored(self, x: fx.Node) -> Tensor:
+        real, storage = self._looked_up(x), self._roundings.storage(x)
+        return self._either(self._roundings.group(x), lambda on: rounded(real, storage) if on else real)
+
+    def _looked_up(self, x: fx.Node) -> Lanes:
         """A table on int16 is exact only at its knots."""
-        if (chain := self._chains.get(x)) is None or (knots := self._knots(x)) is None:
-            return values[x]
-        scale = self._scales.storage(self._rounds_as[chain.source]).quant.scale
-        place = ((values[chain.source] / scale).nan_to_num(0).round().clamp(-32768, 32767) + 32768) / (
-            1 << SEGMENT_BITS
-        )
-        index = place.long()
-        return torch.lerp(knots[index], knots[index + 1], place - index)
-
-    def _tabulate(self, x: fx.Node) -> Tensor | None:
-        source = self._chains[x].source
-        if not is_real(x) or source not in self._rounds_as or not self._is_on(self._group(source)):
-            return None
-        if (storage := self._scales.storage(self._rounds_as[source])).dtype != INT16:
-            return None
-        ends = self._scales.storage(x).widened.ends
-        return torch.tensor(knot_values(self._chains[x], storage.quant)).clamp(*ends.tolist())
-
-    def _round_constant(self, reader: fx.Node, x: fx.Node) -> Tensor:
-        if isinstance(reader.target, Weighted) and self._is_on(weights_name(reader)) and not self._is_float(reader):
-            weights = self._scales.calibration.weights(reader)
-            is_weight = x is self._operands[reader][1]
-            return torch.tensor(weights.real) if is_weight else example(x) + torch.as_tensor(weights.correction)
-        values = example(x)
-        if isinstance(reader.target, Embedding) and self._is_on(weights_name(reader)) and not self._is_float(reader):
-            values = reader.target.rounded(values)
-        if is_real(x) and self._has_rounded_constant(reader) and self._is_on(self._group(reader)):
-            return rounded(values, Storage.spanning(values.numpy(), self._scales.storage(reader).dtype))
-        return values
-
-    def _round_layer(self, node: fx.Node) -> Any:
-        layer = layer_of(node)
-        return (
-            layer.with_rounded_weights() if isinstance(layer, Recurrent) and self._is_on(weights_name(node)) else layer
+        roundings = self._roundings
+        if (knots := roundings.knots(x)) is None:
+            return self._value(x)
+        source = roundings.chains[x].source
+        scale = roundings.storage(source).quant.scale
+        return self._either(
+            roundings.group(source),
+            lambda on: interpolated(self._value(source), scale, knots) if on else self._value(x),
         )
 
-    def _output(self, index: int, node: fx.Node, values: Values) -> Tensor:
+    def _output(self, index: int, node: fx.Node) -> Tensor:
         if is_constant(node):
-            return example(node)
-        x, storage = self._interpolated(node, values), self._scales.output_storage(index)
-        if node in self._rounds_as and node not in self._stays_float and self._is_on(self._group(node)):
-            x = rounded(x, self._scales.storage(self._rounds_as[node]))
-        return rounded(x, storage) if storage and self._is_on(output_name(index)) else x
+            return example(node)[None]
+        x = self._as_stored(node) if self._roundings.is_stored(node) else self._looked_up(node)
+        storage = self._roundings.scales.output_storage(index)
+        return self._either(storage and output_name(index), lambda on: rounded(x, storage) if on and storage else x)

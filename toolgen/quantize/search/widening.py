@@ -25,8 +25,8 @@ from toolgen.quantize.calibrate.groups import readers
 from toolgen.quantize.lower.scales import Scales
 from toolgen.quantize.precision import Precisions
 from toolgen.quantize.search.prices import Prices
+from toolgen.quantize.search.roundings import Roundings, weights_name
 from toolgen.quantize.search.sensitivity import Simulator
-from toolgen.quantize.search.simulation import Simulation, weights_name
 from toolgen.quantize.verdict import Verdict
 
 FREE_CYCLES = 100_000  # so many are always spent to reach the aim
@@ -75,7 +75,7 @@ class Search:
     @cached_property
     def _tensors(self) -> list[str]:
         """The groups that may widen. Training chose some scales, and the ports are settled."""
-        names = Simulation(Scales(self._simulator.calibration, self.base)).sources_of_error
+        names = Roundings(Scales(self._simulator.calibration, self.base)).names
         free = (name for name in names if name in self._nodes and name not in self.ports)
         return [name for name in free if "trained" not in self._nodes[name].meta]
 

@@ -25,6 +25,7 @@ COMBINATIONS = {"sum": "add", "add": "add", "prod": "mul", "multiply": "mul", "a
 class Scatter(Layer):
     axis: int
     combination: str
+    vectorises = False
 
     @property
     def selects(self) -> bool:  # type: ignore[override]

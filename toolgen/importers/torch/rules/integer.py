@@ -30,6 +30,7 @@ class Exact(Layer):
     """One of the device's INTEGER_FUNCTIONS."""
 
     name: str
+    vectorises = False
 
     def forward(self, left: Tensor, right: Tensor) -> Tensor:
         return torch.from_numpy(IntegerFunction(self.name).compute(left.numpy(), right.numpy()))

@@ -42,6 +42,7 @@ class Suppression(Layer):
     iou_threshold: float
     count: int
     score_threshold: float
+    vectorises = False
 
     def forward(self, boxes: Tensor, scores: Tensor) -> Tensor:
         return padded_nms(boxes, scores, self.iou_threshold, self.count, self.score_threshold).int()

@@ -18,6 +18,7 @@ from toolgen.ir.ops.trees import TreeEnsemble
 class Trees(Layer):
     op: TreeEnsemble
     float_only = True
+    vectorises = False
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         return tuple(map(torch.from_numpy, self.op.compute(x.numpy())))
