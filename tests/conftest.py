@@ -13,7 +13,8 @@ QUICK = """
     accuracy api/test_squeeze.py asm backends/test_formulas.py backends/test_means.py backends/test_soft_float.py board
     cli/test_inspect.py codegen/test_interface.py codegen/test_sources.py data_readers device/test_runner.py
     firmware/test_accesses.py frontend/test_compensation.py frontend/test_float_folding.py frontend/test_int16.py
-    frontend/test_norms.py frontend/test_port_names.py hil/test_baseline.py hil/test_clipping.py hil/test_host.py
+    frontend/test_norms.py frontend/test_port_names.py frontend/test_simulation.py
+    hil/test_baseline.py hil/test_clipping.py hil/test_host.py
     image/test_link.py image/test_placement.py ir meter npu/test_interpreter.py onnx/test_operators.py
     onnx/test_runtime.py
     plan/test_arena.py plan/test_channels.py plan/test_streams.py pte/test_executorch.py pte/test_lossless.py

@@ -81,6 +81,17 @@ def test_too_few_and_too_alike():
     assert re.search(r"may be \d+ dB off.*give \d+ in place of 12", said(auto(nn.Linear(8, 1), draw((1, 8))), "notes"))
 
 
+@pytest.mark.parametrize("count", [3, 12])
+@pytest.mark.parametrize("sample", [(1, 8), lambda: torch.randn(1, 8).mul(0.5).exp()], ids=["normal", "lognormal"])
+def test_as_many_samples_as_it_asks_for_will_do(sample, count):
+    module = perceptron(8, 16, 1)
+    few = auto(module, draw(sample, count=count))
+    wanted = int(re.search(r"give (\d+) in place of", said(few) + said(few, "notes"))[1])
+    enough = auto(module, draw(sample, count=wanted))
+    fresh = sqnr(*compare(enough, module, draw(sample, count=500, seed=1)))
+    assert not said(enough) and fresh == pytest.approx(enough.samples.accuracy["held_out"]["sqnr_db"], abs=3)
+
+
 def test_weights_are_not_fitted_to_copies():
     module, used = perceptron(64, 16, 4), torch.arange(64) > 0
     module[0].weight.data[:, 0] *= 100
@@ -233,6 +244,16 @@ def test_advice_works_when_followed(make, pinned):
         text = str(error)
     advice = {option: tuple(names.split(",")) for option, names in re.findall(r"(keep_\w+)=(\S*[^\s,])", text)}
     assert advice and not said(export(module, samples, **pinned, **advice))
+
+
+def test_all_float_is_advised_only_once_it_has_passed():
+    """No few layers are to blame for missing so high a floor."""
+    module, samples = nn.Sequential(*(perceptron(8, 8, 8) for _ in range(4))), draw((1, 8), count=24)
+    with pytest.raises(ToolgenError, match=r"Add keep_float=\*,input0,output0, which rounds nothing"):
+        export(module, samples, min_sqnr=90)
+    assert not said(export(module, samples, min_sqnr=90, keep_float=("*", "input0", "output0")))
+    with pytest.raises(ToolgenError, match="No choice of precisions that the build tried"):
+        export(module, samples, min_sqnr=139.9)
 
 
 def test_channels_get_scales_of_their_own_through_sums_and_shuffles():

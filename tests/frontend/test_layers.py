@@ -7,7 +7,9 @@ from torch.nn import functional as F
 from torch.utils import _pytree as pytree
 
 from tests.frontend.layer_cases import FAMILIES, fn
-from tests.support.torch_models import Net, check, draw, export, is_lively
+from tests.support.torch_models import Net, check, draw, export, is_lively, sqnr, with_attempt
+from toolgen.quantize.search.roundings import Roundings
+from toolgen.quantize.search.simulation import simulate
 
 CASES_AN_IMAGE = 12
 GROUPS = [
@@ -47,7 +49,10 @@ def below(floor, names, sqnrs):
 @pytest.mark.parametrize(("family", "start"), GROUPS)
 def test_runs_in_integers_on_the_target(family, start):
     model = Together(family, start)
-    exported = export(model, model.samples)
+    exported, attempt = with_attempt(model, model.samples)
+    calls = exported.samples.calibration
+    exact, _ = simulate(Roundings(attempt.scales), calls, [(), None])  # lanes without rounding, beside lanes with it
+    assert not below(50, model.output_names(), map(sqnr, calls.float_outputs, exact))
     rows, names = exported.on_target(), model.output_names()
     assert not exported.float_layers
     assert not below(23, names, exported.sqnrs(rows))

@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from toolgen.accuracy.samples import Samples
 from toolgen.export.options import ExportOptions
 from toolgen.frontend import pipeline
 from toolgen.ir import Graph, Reference, outputs_match
+from toolgen.quantize import driver
 
 GIVEN = {}  # what the model source below hands over
 SOURCE = """from tests.support.torch_models import GIVEN
@@ -130,6 +132,12 @@ def export(module, samples, **options):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "given.py")).write_text(SOURCE)
         return export_file(path, **options)
+
+
+def with_attempt(module, samples, **options):
+    """The export, and the quantiser's attempt that it came from."""
+    with patch.object(driver, "Choice", wraps=driver.Choice) as choice:
+        return export(module, samples, **options), choice.call_args.args[1]
 
 
 def check(module, samples, at_least=25, **options):

@@ -142,21 +142,22 @@ class Yardstick:
     def measure(self, expected: Array, actual: Array, strata: Strata | None = None) -> Fidelity:
         """Both have one row a call."""
         noise = self.squared_errors(expected, actual)
-        centred = decibels(float(self._variance.mean()), float(noise.mean()))
+        by_sample = noise.reshape(len(noise), -1).mean(1)
+        centred = decibels(self._deviation**2, power := float(by_sample.mean()))
         if not self._is_real:  # an index is right or wrong, but a count or a pixel can be near
             ratios = Ratios.all(max(agreement_db(float((expected != actual).mean())), centred))
             return Fidelity(replace(ratios, quiet=EXACT_DB, classes=self._worst_choice(expected, actual, strata)))
-        pooled, (channel, where) = decibels(self._power, float(noise.mean())), self._worst_channel(noise, centred)
-        by_sample = noise.reshape(len(noise), -1).mean(1)[self._loudness(expected) <= self._loudest]
-        sample = decibels(self._typical, float(by_sample.mean())) if self._typical and by_sample.size else centred
-        quiet, stretch = self._worst_strata(noise, strata) if strata else (EXACT_DB, EXACT_DB)
+        pooled, (channel, where) = decibels(self._power, power), self._worst_channel(noise.mean(0), centred)
+        usual = by_sample[self._loudness(expected) <= self._loudest]
+        sample = decibels(self._typical, float(usual.mean())) if self._typical and usual.size else centred
+        quiet, stretch = self._worst_strata(by_sample, strata) if strata else (EXACT_DB, EXACT_DB)
         classes, keeps_choices = self._judge_scores(expected, actual) if self._is_class_scores else (EXACT_DB, False)
         return Fidelity(Ratios(pooled, centred, channel, sample, quiet, stretch, classes), where, keeps_choices)
 
     def _worst_channel(self, noise: Array, centred: float) -> tuple[float, str]:
         worst = centred, ""
         for axis, variance in self._channels.items():
-            errors = _by_channel(noise.mean(0), axis)
+            errors = _by_channel(noise, axis)
             index = int(np.argmax(errors / variance))
             worst = min(worst, (decibels(float(variance[index]), float(errors[index])), f"[{':, ' * axis}{index}]"))
         return worst
@@ -164,7 +165,7 @@ class Yardstick:
     def _worst_strata(self, noise: Array, strata: Strata) -> tuple[float, float]:
         by_band, by_stretch = _means(noise, strata.band), _means(noise, strata.stretch)
         quiet = [decibels(self._quiet[band], power) for band, power in by_band.items() if band in self._quiet]
-        signal = max(float(self._variance.mean()), self._floor)
+        signal = max(self._deviation**2, self._floor)
         return min(quiet, default=EXACT_DB), decibels(signal, max(by_stretch.values()) * (len(by_stretch) > 1))
 
     def _worst_choice(self, expected: Array, actual: Array, strata: Strata | None) -> float:
@@ -195,7 +196,9 @@ class Yardstick:
         masked, largest = self._is_masked(expected), 1e6 * (self._power + 1)
         with np.errstate(all="ignore"):
             errors = np.square(expected.astype(np.float64) - actual)
-        errors = np.minimum(np.nan_to_num(errors, nan=largest), largest)
+        errors = np.fmin(errors, largest)
+        if not masked.any():
+            return np.asarray(errors)
         is_kept = (actual == expected) | (actual < MASKED / 2)
         return np.where(masked, np.where(is_kept, 0, self._variance.mean()), errors)
 
@@ -221,7 +224,8 @@ class Yardstick:
 
 def _means(values: Array, groups: Array) -> dict[int, float]:
     """For each group of rows."""
-    return {int(group): float(values[groups == group].mean()) for group in np.unique(groups)}
+    sums, counts = np.bincount(groups, values.reshape(len(values), -1).mean(1)), np.bincount(groups)
+    return {group: float(sums[group] / count) for group, count in enumerate(counts.tolist()) if count}
 
 
 def _probability_floors(channels: Array) -> Array:

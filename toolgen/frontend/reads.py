@@ -8,6 +8,7 @@ import sysconfig
 import time
 import traceback
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FrameType
@@ -163,10 +164,15 @@ class Reads:
         return not (_is_derived(path) or _within(path, foreign) or _within(Path(os.path.realpath(path)), foreign))
 
     def _name_in_package(self, path: Path) -> str | None:
-        real = Path(os.path.realpath(path.parent), path.name)
+        real = Path(_real_folder(path.parent), path.name)
         if _is_derived(path) or ".so" in path.suffixes or _within(real, self._own):
             return None
         return next((str(real.relative_to(folder)) for folder in self._libraries if real.is_relative_to(folder)), None)
+
+
+@cache
+def _real_folder(folder: Path) -> str:
+    return os.path.realpath(folder)
 
 
 def _files_of(modules: Iterable[Any]) -> list[str]:

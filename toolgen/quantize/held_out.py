@@ -19,6 +19,7 @@ from toolgen.quantize.verdict import SampleSet, Verdict, judge
 
 FEWEST_DISTINCT, USUALLY_ENOUGH = 8, 100  # samples
 TOLERANCE_DB = 3  # between the reported ratio and that on fresh inputs
+WANTED_DB = 2  # the samples that are asked for leave a margin, since few show how much they vary only roughly
 DECIBELS_PER_NEPER = 10 / math.log(10)
 # Held-out samples may fall this far short of the pass mark, since they are few and their model saw fewer samples.
 ALLOWANCE_DB = 2
@@ -68,12 +69,12 @@ class HeldOut:
         real = [index for index, (expected, _) in enumerate(pairs) if expected.dtype.kind == "f"]
         worst = min(real, key=lambda index: self._fidelities[index].ratios.pooled, default=None)
         uncertainty = 0.0 if worst is None else self._uncertainty(worst)
-        wanted = math.ceil(self.folds.distinct * (uncertainty / TOLERANCE_DB) ** 2)
+        wanted = math.ceil(self.folds.distinct * (uncertainty / WANTED_DB) ** 2)
         return {
             "samples": len(self._samples.calls),
             "sqnr_db": None if worst is None else self._fidelities[worst].ratios.pooled,
             "uncertainty_db": round(uncertainty, 1),
-            "samples_wanted": _rounded_up(wanted) if wanted > self.folds.distinct else None,
+            "samples_wanted": _rounded_up(wanted) if uncertainty > TOLERANCE_DB else None,
             "agreement": min((float(np.mean(a == b)) for a, b in pairs if a.dtype.kind != "f"), default=None),
             **quality.centred_figures(self._fidelities),
             **quality.stratum_figures(self._fidelities),

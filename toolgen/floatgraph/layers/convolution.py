@@ -47,10 +47,9 @@ class Conv(Weighted):
     channel_axis = 1
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        window = self.window
-        return on_maps(
-            lambda x: F.conv2d(padded(x, window), weight, bias, window.stride, 0, window.dilation, self.groups), x
-        )
+        window, is_even = self.window, self.window.before == self.window.after
+        settings = window.stride, window.before if is_even else 0, window.dilation, self.groups
+        return on_maps(lambda x: F.conv2d(x if is_even else padded(x, window), weight, bias, *settings), x)
 
     def patches(self, x: Tensor) -> Tensor | None:
         if self.groups > 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, islice, takewhile
 
 from toolgen.accuracy.fidelity import EXACT_DB, Ratios
 from toolgen.floatgraph.graph import FloatGraph, before_moves, is_real, layer_of, origin, output_name
@@ -39,26 +39,31 @@ class Remedy:
     def precisions(self, program: FloatGraph) -> Precisions:
         layers = [origin(node).layer for node in program.graph.nodes if node.op == "call_function"]
         int16, floats = ({*names, *layers * ("*" in names)} for names in (self.keep_int16, self.keep_float))
-        nodes = frozenset(node.name for node in program.graph.nodes if origin(node).layer in floats)
+        nodes = frozenset(x.name for x in program.graph.nodes if origin(x).layer in floats and layer_of(x).can_float)
         return named_precisions(program, int16, floats.intersection(_ports(program))) | Precisions(floats=nodes)
 
 
 def advise(failed: Attempt, simulator: Simulator, ranked: Sequence[str], layers: Sequence[str]) -> str:
     """`ranked` names the sources of error, the worst first, and `layers` all those of the user's model."""
-    program, attempts = failed.calibration.program, 0
+    program = failed.calibration.program
     floors = [Ratios.floor(failed.evaluator.floors.min_sqnr or -EXACT_DB)] * len(program.outputs)
-    for remedy in _remedies(failed, ranked):
+
+    def is_promising(remedy: Remedy) -> bool:
+        if (precisions := failed.precisions | remedy.precisions(program)) == failed.precisions:
+            return False
+        return (verdict := simulator.verdict(precisions)).passes and verdict.short_of(floors) <= 0
+
+    all_float = Remedy(keep_float=["*", *_ports(program)])
+    for remedy in chain(islice(filter(is_promising, _remedies(failed, ranked)), MOST_ATTEMPTS), [all_float]):
         precisions = failed.precisions | remedy.precisions(program)
-        if attempts == MOST_ATTEMPTS or precisions == failed.precisions:
-            continue
-        if (verdict := simulator.verdict(precisions)).passes and verdict.short_of(floors) <= 0:
-            attempts += 1
-            if (tried := Attempt(failed.evaluator, failed.calibration, precisions, failed.judges)).passes:
-                db = tried.fitted_figures["centred_sqnr_db"]
-                return f"Add {remedy.with_folded(program, layers)}, with which it keeps about {db:.0f} dB."
-    if simulator.verdict(failed.precisions, only=()).passes:
-        return f"Add {Remedy(keep_float=['*', *_ports(program)])}, which rounds nothing, or train with quantisation."
-    return "Its scales came from training, which has to mend this."
+        if (tried := Attempt(failed.evaluator, failed.calibration, precisions, failed.judges)).passes:
+            if remedy is all_float:
+                return f"Add {remedy}, which rounds nothing, or train with quantisation."
+            db = tried.fitted_figures["centred_sqnr_db"]
+            return f"Add {remedy.with_folded(program, layers)}, with which it keeps about {db:.0f} dB."
+    if any("trained" in node.meta for node in program.graph.nodes):
+        return "Its scales came from training, which has to mend this."
+    return "No choice of precisions that the build tried mends it; training with quantisation may."
 
 
 def _remedies(failed: Attempt, ranked: Sequence[str]) -> Iterator[Remedy]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from torch import fx
 
-from toolgen.backends.selection import choose
+from toolgen.backends.selection import offers_for
 from toolgen.backends.table import backends_of, default_set
 from toolgen.floatgraph.graph import (
     before_moves,
@@ -63,7 +63,7 @@ class CycleCounter:
         window = node.op.window if isinstance(node.op, ops.Conv | ops.FloatConv) else None
         key = (node.op.name, window, node.macs, *((x.shape, x.dtype) for x in tensors))
         if key not in self._known:
-            self._known[key] = choose(node, self._backends, self._target).cycles()
+            self._known[key] = min(kernel.cycles() for kernel in offers_for(node, self._backends, self._target))
         is_float = not node.op.moves_only and any(x.dtype == FLOAT32 for x in tensors)
         return self._known[key] * (self.software_float if is_float else 1)
 

@@ -27,7 +27,7 @@ from toolgen.quantize.search.simulation import Values, simulate
 from toolgen.quantize.verdict import SampleSet, Verdict, judge
 from toolgen.quantize.work import work_per_call
 
-RANKING_WORK, VERDICT_WORK = 2.5, 1  # for all the trials of one ranking; for one verdict
+RANKING_WORK, VERDICT_WORK = 2, 1  # for all the trials of one ranking; for one verdict
 FEWEST_CALLS, MOST_CALLS = 2, 256  # in a trial
 WINDOW = 12  # calls in a row, for a model with state
 MOST_TRIALS = 160  # beyond this, neighbours are tried together
