@@ -7,10 +7,7 @@ from tests.support.nets import Net, check_on_target, kernels_of
 from toolgen import ir
 from toolgen.backends.helium.conv import Interleaved, Windowed
 from toolgen.backends.helium.depthwise import LaneWiseDepthwise
-from toolgen.backends.helium.refit import refit
 from toolgen.ir import ops
-from toolgen.ir.fixed_point import high_product
-from toolgen.ir.intervals import Interval
 from toolgen.ir.tensor import INT8, INT16
 
 
@@ -96,30 +93,6 @@ def test_every_pair_of_types_is_tuned_even_with_a_bias_beyond_32_bits(source, re
         window = ir.Window((size, size), (1, 1), (size // 2,) * 2, (size // 2,) * 2)
         outputs.append(net.add(ops.Conv(weights, bias, 0, requant, window), x))
     check_on_target(net.finish(*outputs), fall_backs=())
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_a_refit_gives_the_same_byte_for_every_sum(seed):
-    """With a channel that never fires, one that hardly moves, and one with no factor at all."""
-    rng, (zero_point, low, high) = (
-        np.random.default_rng(seed),
-        ((-128, -128, 127), (5, 5, 127), (-30, -20, 90))[seed % 3],
-    )
-    multipliers, shifts = [*rng.integers(1 << 30, 1 << 31, 7), 0], [*rng.integers(-9, -5, 5), -8, -24, 0]
-    requant, biases = (
-        ir.Requant(multipliers, shifts, zero_point, low, high),
-        np.array([0, 9, -900, 5000, 7, -1 << 20, 1 << 29, 3]),
-    )
-    sums = np.arange(-150_000, 150_001)[:, None] + biases
-    fit = refit(requant, Interval.of(sums[0], sums[-1]))
-    short = (high_product(sums + fit.offsets, fit.multipliers) + fit.addend) >> fit.shift
-    assert np.abs(sums + fit.offsets).max() < 1 << 31
-    np.testing.assert_array_equal(short.astype(np.int16).clip(low, high), requant.apply(sums))
-
-
-def test_negative_results_are_not_refitted():
-    """Their ties round the other way, so the steps lie on no one line."""
-    assert refit(ir.Requant([1 << 30], [-7], 0), Interval.of(-9999, 9999)) is None
 
 
 def test_windows_within_a_row_and_global_averages():

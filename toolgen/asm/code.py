@@ -177,5 +177,7 @@ def add_immediate(register: str, amount: int) -> list[Item]:
 def set_register(register: str, value: int) -> list[Item]:
     if -256 <= value < 0:
         return [Instruction(f"mvn {register}, #{~value}")]
+    if 0xFFFF < value < 1 << 31 and value // (value & -value) < 256:  # an immediate is any 8 adjacent bits
+        return [Instruction(f"mov {register}, #{value}")]
     high, low = divmod(value % (1 << 32), 1 << 16)
     return [Instruction(f"movw {register}, #{low}"), *([Instruction(f"movt {register}, #{high}")] if high else [])]

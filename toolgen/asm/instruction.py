@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 
 from toolgen.asm.isa import Isa
@@ -107,6 +107,15 @@ class Loop:
 
 
 Item = Instruction | Loop
+
+
+def copied(items: list[Item]) -> list[Item]:
+    return [
+        replace(x, body=copied(x.body))
+        if isinstance(x, Loop)
+        else Instruction(x.text, x.access, x.predicated, x.condition)
+        for x in items
+    ]
 
 
 def flatten(items: list[Item]) -> list[Instruction]:

@@ -23,7 +23,7 @@ def _by_mnemonic(rows: dict[str, Use]) -> dict[str, Use]:
 
 _ALU, _MULTIPLIER, _BUS = ((INTEGER, 2),), ((MULTIPLY, 2),), ((MEMORY, 2),)
 _GATHER = re.compile(r"\.[suf]?(\d+) .*\[.*q\d")
-_HAS_VECTOR = re.compile(r"q\d\b(?!\[)")
+_HAS_VECTOR = re.compile(r"q\d+\b(?!\[)")
 _ON_VECTORS = _by_mnemonic({
     "vldrb vldrh vldrw vstrb vstrh vstrw vld40 vld41 vld42 vld43": Use(_BUS),
     "vrshl vrshr": Use(_ALU, 2),

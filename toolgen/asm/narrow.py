@@ -233,7 +233,7 @@ class NarrowRoutine(Routine):
     """Raises OutOfRegisters, also if its frame is too large."""
 
     def __init__(self, code: NarrowCode) -> None:
-        used = assign_registers(code.items, 0, THUMB1)
+        used = set(assign_registers(code.items, 0, THUMB1).values())
         for text in (each.text for each in flatten(code.items) if _is_real(each)):
             if "{" in text:
                 assert (names := REGISTER.findall(text)[1:]) == sorted(names), text

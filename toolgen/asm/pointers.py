@@ -13,17 +13,19 @@ def _can_step(instruction: Instruction, step: int, isa: Isa) -> bool:
 
 
 def step_pointers(items: list[Item], at: dict[str, int], end: dict[str, int], isa: Isa) -> list[Item]:
-    """By post-increment where it reaches, else by an add.
+    """By post-increment where it reaches, else by pre-increment, else by an add.
 
     The pointers start at offsets `at`, which follows them, and are left at `end`.
     """
     result: list[Item] = []
     latest: dict[str, Instruction] = {}
 
-    def seek(register: str, offset: int) -> None:
+    def seek(register: str, offset: int, following: Instruction | None = None) -> None:
         step, previous = offset - at.get(register, 0), latest.pop(register, None)
         if step and previous and _can_step(previous, step, isa):
             previous.text += f", #{step}"
+        elif step and following and _can_step(following, step, isa):
+            following.text = f"{following.text[:-1]}, #{step}]!"
         else:
             result.extend(add_immediate(register, step))
         at[register] = offset
@@ -37,7 +39,7 @@ def step_pointers(items: list[Item], at: dict[str, int], end: dict[str, int], is
             item.body = step_pointers(item.body, at, {name: starts[name] + step for name, step in steps.items()}, isa)
             at |= {name: starts[name] + item.count * step for name, step in steps.items()}
         elif item.access:
-            seek(item.access.register, item.access.offset)
+            seek(item.access.register, item.access.offset, item)
             latest[item.access.register] = item
         result.append(item)
     for register, offset in end.items():

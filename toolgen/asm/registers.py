@@ -35,8 +35,8 @@ def _lifetimes(items: list[Item], spans: dict[str, list[int]], time: int, isa: I
     return time
 
 
-def assign_registers(items: list[Item], vectors: int, isa: Isa) -> set[str]:
-    """Rewrite the instructions, and return the registers used. One that a template names is its own until last used."""
+def assign_registers(items: list[Item], vectors: int, isa: Isa) -> dict[str, str]:
+    """Rewrite the instructions, and return each name's register. A template's own is kept until its last use."""
     spans: dict[str, list[int]] = {}
     _lifetimes(items, spans, 0, isa)
     even = [f"r{number}" for number in (0, 2, 12, 4, 6, 8, 10)]
@@ -55,7 +55,7 @@ def assign_registers(items: list[Item], vectors: int, isa: Isa) -> set[str]:
     for instruction in flatten(items):
         instruction.text = VALUE.sub(lambda match: chosen[match[0]], instruction.text)
     _rename_counters(items, chosen)
-    return set(busy_until)
+    return {name: chosen.get(name, name) for name in spans}
 
 
 def _rename_counters(items: list[Item], chosen: dict[str, str]) -> None:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
 from toolgen.asm import in_order
 from toolgen.asm.code import Code, set_register
-from toolgen.asm.instruction import Instruction, Item, Loop, decode, flatten
+from toolgen.asm.instruction import Instruction, Item, Loop, copied, decode, flatten
 from toolgen.asm.pointers import offset_pointers, step_pointers
-from toolgen.asm.registers import assign_registers
-from toolgen.asm.schedule import lower_bound, schedule
+from toolgen.asm.pressure import Pressure
+from toolgen.asm.registers import VALUE, OutOfRegisters, assign_registers
+from toolgen.asm.schedule import lower_bound, schedule, schedule_values
 from toolgen.target import ZERO_WAIT, Speed, Target, Timing
 from toolgen.target.cpu import M4, M55
 
 CALL_CYCLES = 16  # to set the arguments, call, and return
 LOOP_BYTES, FRAME_BYTES = 6, 12
-LOOP_SEARCH = 8  # the width of the search for the order of a loop that is emitted
 
 Block = tuple[Instruction, ...]
 
@@ -62,8 +66,10 @@ class Routine:
     def __init__(self, code: Code) -> None:
         self._is_scalar, self._stack_bytes = code.isa.is_scalar, 4 * code.stack_words
         self._entry = ["ldr r12, [sp]"] if code.has_fifth_argument else []
-        items = offset_pointers(code.items, {}, {}) if self._is_scalar else step_pointers(code.items, {}, {}, code.isa)
-        used = assign_registers(items, code.vectors, code.isa)
+        self._code, items = code, copied(code.items)
+        items = offset_pointers(items, {}, {}) if self._is_scalar else step_pointers(items, {}, {}, code.isa)
+        self._registers = assign_registers(items, code.vectors, code.isa)
+        used = set(self._registers.values())
         self._saved = [f"r{number}" for number in range(4, 12) if f"r{number}" in used]
         self._saved_vectors = max((number - 3 for number in range(4, 8) if f"q{number}" in used), default=0)
         self._items = list(_with_counters(items))
@@ -92,7 +98,7 @@ class Routine:
         def of_block(block: Block) -> float:
             if self._is_scalar:
                 return in_order.cycles(block, timing)
-            return lower_bound(block) if is_bound else schedule(block, 1)[1]
+            return lower_bound(block) if is_bound else schedule(block)[1]
 
         if (key := (timing, memory, times, is_bound)) not in self._timed:
             self._timed[key] = _cycles(self._items, of_block, timing, memory, times)
@@ -100,6 +106,32 @@ class Routine:
 
     @cached_property
     def text(self) -> str:
+        """For Helium, the loops are ordered afresh before their values get registers, if that comes out faster."""
+        offers = [self]
+        if not self._is_scalar:
+            code, names = (
+                copy(self._code),
+                Counter(x for each in flatten(self._code.items) for x in VALUE.findall(each.text)),
+            )
+            code.items = self._reordered(code.items, set(), None, names)
+            with suppress(OutOfRegisters):
+                offers.append(Routine(code))
+        return min(offers, key=lambda each: each.cycles)._listing()
+
+    def _reordered(self, items: list[Item], seen: set[str], carried: set[str] | None, left: Counter[str]) -> list[Item]:
+        """Values in `carried` are older than the loop round these items. `left` counts the uses that are to come."""
+        result: list[Item] = []
+        for part in _blocks(items):
+            if isinstance(part, Loop):
+                result.append(replace(part, body=self._reordered(part.body, seen, set(seen), left)))
+                continue
+            left.subtract(used := [name for each in part for name in VALUE.findall(each.text)])
+            later = {name for name in used if left[name] or name in (carried or ())}
+            result += part if carried is None else schedule_values(part, Pressure(part, seen, later, self._registers))
+            seen.update(used)
+        return result
+
+    def _listing(self) -> str:
         saved = "".join(f"{register}, " for register in self._saved)
         vectors = [f"{{d8-d{7 + 2 * self._saved_vectors}}}"] if self._saved_vectors else []
         frame = [f"sp, sp, #{self._stack_bytes}"] if self._stack_bytes else []
@@ -125,5 +157,5 @@ class Routine:
                     yield f"subs {part.counter}, {part.counter}, #1"
                 yield f"le lr, {depth}b" if part.in_hardware else f"bne {depth}b"
             else:
-                for instruction in part if self._is_scalar else schedule(part, LOOP_SEARCH if depth > 1 else 1)[0]:
+                for instruction in part if self._is_scalar else schedule(part)[0]:
                     yield from instruction.lines

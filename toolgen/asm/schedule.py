@@ -7,7 +7,6 @@ pointer that it stored with.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import sub
@@ -16,9 +15,11 @@ from typing import NamedTuple
 from toolgen.asm import m55
 from toolgen.asm.instruction import Instruction
 from toolgen.asm.isa import MVE
+from toolgen.asm.pressure import Pressure
 
 LOOKAHEAD = 40
-LONGEST_WIDE_SEARCH = 160  # instructions
+WIDTH = 8  # of the search before registers are assigned
+LONGEST_WIDE_SEARCH = 200  # instructions
 TOLERANCE = 0.01  # above the lower bound, where the search stops
 FINALISTS = 3  # of a search, which are timed as a loop
 
@@ -91,9 +92,12 @@ class _Partial(NamedTuple):
     left: tuple[int, ...]  # the cycles for which each pipe is still to be held
     slots: int  # that are still to be filled
     rank: int
+    pressure: int
 
 
-def _search(block: list[_Timed], needs: list[dict[int, int]], ranks: list[int], width: int) -> list[tuple[int, ...]]:
+def _search(
+    block: list[_Timed], needs: list[dict[int, int]], ranks: list[int], width: int, pressure: Pressure | None
+) -> list[tuple[int, ...]]:
     """A beam search. It keeps the starts that have lost the fewest cycles, and among equals those that rank first."""
     masks = [sum(1 << earlier for earlier in after) for after in needs]
     followers: list[list[int]] = [[] for _ in block]
@@ -102,10 +106,12 @@ def _search(block: list[_Timed], needs: list[dict[int, int]], ranks: list[int], 
             followers[earlier].append(index)
     loads = tuple(sum(each.holds[pipe] for each in block) for pipe in range(len(m55.PIPES)))
     first = [index for index, mask in enumerate(masks) if not mask]
-    beam = [_Partial(_Clock(), (), 0, first, loads, sum(each.slots for each in block), 0)]
+    beam = [
+        _Partial(_Clock(), (), 0, first, loads, sum(each.slots for each in block), 0, pressure.start if pressure else 0)
+    ]
     for _ in block:
         steps = []
-        for number, (clock, _, _, ready, left, slots, rank) in enumerate(beam):
+        for number, (clock, _, _, ready, left, slots, rank, _) in enumerate(beam):
             horizon = min(ready) + LOOKAHEAD
             for index in ready:
                 if index < horizon:
@@ -115,12 +121,14 @@ def _search(block: list[_Timed], needs: list[dict[int, int]], ranks: list[int], 
         kept: dict[tuple[int, tuple[bool, ...]], _Partial] = {}
         for _, rank, number, index, start in sorted(steps):
             before, instruction = beam[number], block[index]
+            if (count := pressure.after(before.pressure, before.issued, index) if pressure else 0) is None:
+                continue
             clock, issued = before.clock.after(instruction, start), before.issued | 1 << index
             if (state := (issued, tuple(free > clock.now for free in clock.free))) not in kept:
                 ready = [each for each in before.ready if each != index]
                 ready += [each for each in followers[index] if not masks[each] & ~issued]
                 left, slots = tuple(map(sub, before.left, instruction.holds)), before.slots - instruction.slots
-                kept[state] = _Partial(clock, (*before.order, index), issued, ready, left, slots, rank)
+                kept[state] = _Partial(clock, (*before.order, index), issued, ready, left, slots, rank, count)
                 if len(kept) == width:
                     break
         beam = list(kept.values())
@@ -137,23 +145,37 @@ def _cycles(block: list[_Timed]) -> int:
     return ends[1] - ends[0] + sum(each.stalls for each in block)
 
 
-@lru_cache(maxsize=1 << 12)
-def schedule(written: tuple[Instruction, ...], width: int) -> tuple[list[Instruction], int]:
-    """The best order found, with its cycles. A wider search is slower, and gains a few percent."""
-    best = schedule(written, 1) if width > 1 else (list(written), math.inf)
-    enough = lower_bound(written) * (1 + TOLERANCE)
-    if best[1] <= enough or (width > 1 and len(written) > LONGEST_WIDE_SEARCH):
-        return best[0], int(best[1])
-    needs = _dependencies(block := list(map(_timed, written)))
+def _best_order(
+    written: tuple[Instruction, ...], width: int, pressure: Pressure | None = None
+) -> tuple[list[Instruction], int]:
+    block, enough = list(map(_timed, written)), lower_bound(written) * (1 + TOLERANCE)
+    best, needs = (list(written), _cycles(block)), _dependencies(block)
+    latest: dict[tuple[str, str], int] = {}
+    for index, each in enumerate(written) if pressure else ():
+        if each.access:  # like accesses keep their order, so that each is within a step's reach of the next
+            if (key := (each.access.register, each.text.partition(" ")[0])) in latest:
+                needs[index].setdefault(latest[key], 1)
+            latest[key] = index
     chain = [0] * len(block)
     for index in reversed(range(len(block))):
         for earlier, cycles in needs[index].items():
             chain[earlier] = min(chain[earlier], chain[index] - max(cycles, 2))
     for ranks in (list(range(len(block))), chain):  # as written, and the longest chain first
-        for order in _search(block, needs, ranks, width)[:FINALISTS] if best[1] > enough else ():
+        for order in _search(block, needs, ranks, width, pressure)[:FINALISTS] if best[1] > enough else ():
             if (cycles := _cycles([block[index] for index in order])) < best[1]:
                 best = [written[index] for index in order], cycles
-    return best[0], int(best[1])
+    return best
+
+
+@lru_cache(maxsize=1 << 12)
+def schedule(written: tuple[Instruction, ...]) -> tuple[list[Instruction], int]:
+    """A good order, quickly found, with its cycles."""
+    return _best_order(written, 1)
+
+
+def schedule_values(written: tuple[Instruction, ...], pressure: Pressure) -> list[Instruction]:
+    """For a block whose values have no registers yet, so that no reuse of one holds an instruction back. It is slow."""
+    return _best_order(written, WIDTH if len(written) <= LONGEST_WIDE_SEARCH else 2, pressure)[0]
 
 
 @lru_cache(maxsize=1 << 12)

@@ -106,9 +106,9 @@ class OnGemm(DspConvolution):
     def pack(self, channels: slice, tiling: Tiling) -> list[Array]:
         shape, scaling, adder = self.shape, self.arithmetic.scaling, self.adder
         weights = self.spread(self.filters.weights[channels])
-        bias, words = self.filters.packed(self.arithmetic, channels, weights, shape.windows.are_int8)
         if self.rolled:
-            return [self.rolled.pack(bias, words)]
+            return [self.rolled.pack(self.filters, weights)]
+        bias, words = self.filters.packed(self.arithmetic, channels, weights, shape.windows.are_int8)
         header = [scaling.requantiser.constants[index] for index in scaling.requantiser.operands]
         header += [adder.offset, adder.left, adder.right] if adder else []
         parts = [bias[:, None] if shape.has_bias else None, words, scaling.parameters[channels]]

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
-from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from toolgen.backends.dsp.conv import DspConvolution
 from toolgen.backends.dsp.depthwise_routines import Planes, Shape, Taps, routine
 from toolgen.backends.dsp.filters import Arithmetic, filters_of, to_words
 from toolgen.backends.dsp.kernel import WORD
-from toolgen.backends.dsp.staging import CompactFilters
+from toolgen.backends.dsp.staging import Expansion
 from toolgen.backends.dsp.whole_window import WholeWindow
 from toolgen.ir import Array, Node, ops
 from toolgen.ir.tensor import INT8
@@ -92,31 +91,35 @@ class Depthwise(DspConvolution, Buffered):
         return padded[:, :, taps].reshape(len(weights), -1)
 
     @cached_property
-    def compact(self) -> CompactFilters | None:
-        if not self.schedule.compact:
-            return None
+    def expansion(self) -> Expansion:
         taps = self._spread(np.arange(self.op.weights[0].size).reshape(1, *self.window.kernel), -1)
         order = taps[0] if self.shape.is_wide else to_words(taps).view(INT8)[0]
-        return CompactFilters.of(self.filters, self.arithmetic, order, 1 + self.shape.is_wide)
+        gains, parameters = set(self._gains.tolist()), len(self.shape.requantiser.varying)
+        return Expansion(
+            tuple(order.tolist()), 1 + self.shape.is_wide, parameters, None if len(gains) > 1 else min(gains)
+        )
+
+    @property
+    def _gains(self) -> Array:
+        return self.arithmetic.scale_bits - self.arithmetic.input_bits
 
     def staged(self) -> Iterator[Self]:
         yield from super().staged()
         if self.op.weights[0].size <= MOST_EXPANDED_TAPS:
-            yield from filter(attrgetter("compact"), [self.variant(replace(self.schedule, staged=True, compact=True))])
+            yield self.variant(replace(self.schedule, staged=True, compact=True))
 
     def stage(self, size: int) -> Call:
-        return self.compact.call if self.compact else super().stage(size)
+        return self.expansion.call(self.channels) if self.schedule.compact else super().stage(size)
 
     def stored_bytes(self, tiling: Tiling) -> int:
-        return self.compact.stored.size if self.compact else tiling.filter_bytes
+        return self.pack(slice(None), tiling)[0].size if self.schedule.compact else tiling.filter_bytes
 
     def pack(self, channels: slice, tiling: Tiling) -> list[Array]:
-        if self.compact:
-            return [self.compact.stored]
-        bias, words = self.filters.packed(
-            self.arithmetic, channels, self._spread(self.filters.weights[..., 0], 0), False
-        )
-        return [np.column_stack([bias, words, self.arithmetic.scaling.parameters])]
+        weights, parameters = self.filters.weights[..., 0], self.arithmetic.scaling.parameters
+        bias, words = self.filters.packed(self.arithmetic, channels, self._spread(weights, 0), False)
+        if not self.schedule.compact:
+            return [np.column_stack([bias, words, parameters])]
+        return [self.expansion.stored(np.column_stack([bias, parameters]), weights.reshape(len(bias), -1), self._gains)]
 
 
 @cache

@@ -12,16 +12,17 @@ So the stored word is used once as it is. The last term joins the bias, and the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from toolgen.backends.common import refit
 from toolgen.backends.common.convolution import Encoding
 from toolgen.backends.common.shapes import ConvLayer
-from toolgen.backends.dsp.scaling import Scaling, narrow_scaling, short_scaling, wide_scaling
+from toolgen.backends.dsp.scaling import Scaling, narrow_scaling, refitted_scaling, short_scaling, wide_scaling
 from toolgen.ir import Array, Node, Requant, Rounding, ops
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.intervals import Interval
@@ -62,12 +63,14 @@ class Filters:
     dtype: np.dtype[Any]  # the input's
     requant: Requant
     compact: bool  # a word less for each channel is worth two more instructions
+    refits: bool
 
     @classmethod
-    def of(cls, op: ops.Conv, dtype: np.dtype[Any], weight_zero_point: int, compact: bool) -> Filters:
-        weights = wide(op.weights) - weight_zero_point
-        filters = cls(weights, wide(op.bias), op.input_zero_point, dtype, op.requant, compact)
-        return filters if dtype != INT8 or filters.scaled(PAIRED_BITS) else filters._with_plain_constants()
+    def of(cls, op: ops.Conv, dtype: np.dtype[Any], weight_zero_point: int, compact: bool, refits: bool) -> Filters:
+        weights, refits = wide(op.weights) - weight_zero_point, refits and refit.is_staircase(op.requant)
+        filters = cls(weights, wide(op.bias), op.input_zero_point, dtype, op.requant, compact, refits)
+        is_fine = dtype != INT8 or (not refits and filters.scaled(PAIRED_BITS))
+        return filters if is_fine else filters._with_plain_constants()
 
     @cached_property
     def bounds(self) -> Interval:
@@ -85,7 +88,8 @@ class Filters:
         if not bounds.fit(32, 1 << np.maximum(wide(shifts), 0)):
             return self
         least, greatest = (wide(requant.apply(wide(end))) for end in (bounds.low, bounds.high))
-        dead = least == greatest
+        if not (dead := least == greatest).any():
+            return self
         shift = int(np.clip(shifts[~dead].max(initial=-8), -8, -1))  # like the others'
         return replace(
             self,
@@ -111,8 +115,22 @@ class Filters:
     def arithmetic(self, encoding: Encoding, input_bits: int = 0) -> Arithmetic | None:
         """The quickest, if there is any, for inputs that are scaled by so many bits."""
         if (key := (encoding, input_bits)) not in self._found:
-            self._found[key] = next(self._arithmetics(*key), None)
+            found = next(self._arithmetics(*key), None)
+            is_long = self.refits and found and len(found.scaling.requantiser.varying) > 1
+            self._found[key] = next(self._refits(*key), found) if is_long else found
         return self._found[key]
+
+    @cached_property
+    def _refitted(self) -> Callable[[int], Scaling | None]:
+        return cache(partial(refitted_scaling, self.requant, self.bounds))
+
+    def _refits(self, encoding: Encoding, input_bits: int) -> Iterator[Arithmetic]:
+        """An offset has to be finer than 1/255 of a sum, so the sums need eight bits of gain."""
+        gains = {Encoding.PAIRED: [PAIRED_BITS], Encoding.INT8: [0], Encoding.INT16: [8, 4, 0]}[encoding]
+        for gain in (each for each in gains if each + input_bits >= 8):
+            fits = encoding is not Encoding.INT16 or np.abs(self.weights).max() << gain < 1 << 15
+            if fits and (scaling := self._refitted(gain + input_bits)):
+                yield Arithmetic(encoding, scaling, np.full(len(self.weights), gain + input_bits), input_bits)
 
     def _arithmetics(self, encoding: Encoding, input_bits: int) -> Iterator[Arithmetic]:
         none, largest = np.zeros(len(self.weights), int), np.abs(self.weights).reshape(len(self.weights), -1).max(1)
@@ -139,7 +157,7 @@ class Filters:
     def packed(self, arithmetic: Arithmetic, channels: slice, rows: Array, splits_inputs: bool) -> tuple[Array, Array]:
         """The int32 bias and words of some channels, whose weights are laid out in these rows."""
         encoding, bits = arithmetic.encoding, arithmetic.scale_bits[channels]
-        bias = self.folded_bias[channels] << bits
+        bias = ((self.folded_bias << arithmetic.scale_bits) + arithmetic.scaling.offsets)[channels]
         if encoding is Encoding.PAIRED:
             bias = bias - 127 * rows[:, 1::2].sum(axis=1)
         elif encoding is Encoding.INT16:
@@ -150,7 +168,7 @@ class Filters:
 @lru_cache(maxsize=4)
 def filters_of(node: Node, target: Target) -> Filters:
     """Each candidate for a node asks."""
-    tiles = -(-node.output.size // node.output.shape[-1] // PIXELS_OF_A_TILE)
+    tiles = -(-(pixels := node.output.size // node.output.shape[-1]) // PIXELS_OF_A_TILE)
     compact = 2 * tiles < target.objective(Cost(target.weights.wait_states / 4, constants=4))
     op, zero_point = ConvLayer.of(node).op, getattr(node.op, "weight_zero_point", 0)
-    return Filters.of(op, node.inputs[0].dtype, zero_point, compact)
+    return Filters.of(op, node.inputs[0].dtype, zero_point, compact, pixels >= refit.FEWEST_PIXELS)

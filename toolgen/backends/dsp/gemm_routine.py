@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property, partial
 from itertools import product
 
@@ -13,7 +13,7 @@ from toolgen.backends.common.emitter import LOADS, STORES
 from toolgen.backends.dsp.filters import PAIRED_FLIP
 from toolgen.backends.dsp.gemm import FILTERS, OUTPUT, REGISTERS, TILES, WINDOWS, Gemm
 from toolgen.backends.dsp.kernel import WORD, new_code
-from toolgen.backends.dsp.requantisers import Short, Sum
+from toolgen.backends.dsp.requantisers import Shift, Short, Sum
 
 Results = dict[int, str]  # registers, by their offset from the tile's first output
 
@@ -36,6 +36,7 @@ class Template:
         operands = enumerate(gemm.requantiser.operands if gemm.has_header else ())
         self.header = {index: self.from_header(at) for at, index in operands}
         self.adder = [self.from_header(len(self.header) + at) for at in range(3 if gemm.residual else 0)]
+        self.last_filters: Pointer | None = None  # until the turn's first loads have fetched it
         self.is_thrifty, self.counts_channels = thrifty, spare > 0  # in a register
         self.stride = gemm.weight_bytes + gemm.parameter_bytes * (not gemm.has_parameters_apart)
 
@@ -47,7 +48,7 @@ class Template:
             if gemm.has_parameters_apart:
                 self.parameter_slot = self.code.slot(self.start.register)
             advance = {FILTERS: copies * channels * self.stride, OUTPUT: copies * channels * size}
-            with self.loop(whole // copies, advance, self.counts_channels):
+            with self.channel_loop(whole // copies, advance):
                 for copy in range(copies):
                     self.tile(copy * channels, channels, copy * channels, copy == copies - 1)
             if rest:
@@ -69,6 +70,21 @@ class Template:
 
     def loop(self, count: int, advance: dict[Pointer, int], in_register: bool) -> AbstractContextManager[None]:
         return (self.code.loop if in_register else self.code.stack_loop)(count, advance)
+
+    @contextmanager
+    def channel_loop(self, count: int, advance: dict[Pointer, int]) -> Iterator[None]:
+        """Without a register to count in, a turn begins by comparing its filters' address, if the flags will last."""
+        gemm, code = self.gemm, self.code
+        keeps_flags = isinstance(gemm.requantiser, Short) and gemm.windows.runs == 1 and not self.has_depth_loop
+        if self.counts_channels or count < 2 or not keeps_flags or not isinstance(gemm.residual, Shift | Short | None):
+            with self.loop(count, advance, self.counts_channels):
+                yield
+            return
+        code(f"mov {(last := code.scalar())}, {FILTERS.register}", access=FILTERS)
+        code.add(last, (count - 1) * advance[FILTERS])
+        self.last_filters = code.slot(last)
+        with code.until_equal(advance, count):
+            yield
 
     def move_output(self, register: str, amount: int) -> None:
         assert self.output_slot
@@ -132,7 +148,10 @@ class Template:
             return word
 
         for start in range(0, len(wanted), self.inputs_at_once):
+            last, self.last_filters = self.last_filters and code.load("ldr", self.last_filters), None
             inputs = self.inputs(window, wanted[start : start + self.inputs_at_once])
+            if last:
+                code(f"cmp {FILTERS.register}, {last}", access=FILTERS)
             for phase in sorted({phase for phase, _ in inputs}):
                 for column, word in zip(sums, words, strict=True):
                     operand = weights(phase, word)

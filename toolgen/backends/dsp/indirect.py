@@ -106,7 +106,7 @@ class Dense(Indirect):
     def packed(self) -> Array:
         assert self.rolled
         rows = np.pad(self.by_columns, ((0, 0), (0, 0), (0, -self.x.shape[3] % WORD))).reshape(self.y.shape[3], -1)
-        return self.rolled.pack(*self.filters.packed(self.arithmetic, slice(None), rows, True))
+        return self.rolled.pack(self.filters, rows)
 
 
 class Depthwise(Indirect):

@@ -148,12 +148,17 @@ class Short(Requantiser):
     tie_bit: int | None  # negative sums lose this bit's worth, so that their ties go away from zero
     # If given, the addend is (the first << the shift) + the second, and the stored shift is one short.
     addend_terms: tuple[int, int] | None = None
+    has_addend: bool = True
 
     keeps_constants = True
 
     @property
     def operands(self) -> list[int]:
-        return [index for index in ((0,) if self.addend_terms else (0, 1)) if self.constants[index] is not None]
+        return [index for index in range(1 + self._fetches_addend) if self.constants[index] is not None]
+
+    @property
+    def _fetches_addend(self) -> bool:
+        return self.has_addend and not self.addend_terms
 
     @property
     def temporaries(self) -> int:
@@ -161,7 +166,7 @@ class Short(Requantiser):
         return (self.tie_bit is not None) + bool(self.addend_terms)
 
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
-        multiplier, addend = fetch(0), "" if self.addend_terms else fetch(1)
+        multiplier, addend = fetch(0), fetch(1) if self._fetches_addend else ""
         shift = fetch(2) if self.constants[2] is None else self.constants[2]
         if self.addend_terms:
             addend = code.temporary(self.addend_terms[0])
@@ -172,7 +177,7 @@ class Short(Requantiser):
                 code(f"lsl {x}, {x}, #{self.left_shift}")
             sign = code.op("asr", f"{x}, #31") if self.tie_bit else ""
             own = code.op("sub", f"{addend}, {x}, lsr #31") if self.tie_bit == 0 else addend
-            code(f"smmla{'r' * self.rounds} {x}, {x}, {multiplier}, {own}")
+            code(f"smmla{'r' * self.rounds} {x}, {x}, {multiplier}, {own}" if own else f"smmul {x}, {x}, {multiplier}")
             if sign:
                 code(f"add {x}, {x}, {sign}, lsl #{self.tie_bit}")
             self._shift_and_clamp(code, x, shift, more=int(bool(self.addend_terms)))

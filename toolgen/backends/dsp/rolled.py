@@ -13,15 +13,16 @@ from functools import cache
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
+from toolgen.backends.common.convolution import Encoding
 from toolgen.backends.common.emitter import LOADS, STORES
 from toolgen.backends.common.tiling import Call, Tiling
 from toolgen.backends.dsp import gemm
 from toolgen.backends.dsp.addition import Adder
-from toolgen.backends.dsp.filters import PAIRED_BITS, PAIRED_FLIP, Filters
+from toolgen.backends.dsp.filters import PAIRED_BITS, PAIRED_FLIP, Arithmetic, Filters
 from toolgen.backends.dsp.gemm import FILTERS, OUTPUT, TILES, WINDOWS
 from toolgen.backends.dsp.kernel import WORD, new_code
 from toolgen.backends.dsp.requantisers import Clamp, Shift, Short
-from toolgen.backends.dsp.scaling import short_scaling
+from toolgen.backends.dsp.scaling import Scaling, short_scaling
 from toolgen.ir import Array
 from toolgen.ir.tensor import INT32
 
@@ -51,8 +52,7 @@ class _Tiling(Tiling):
 class Rolled:
     form: Form
     header: dict[str, int]
-    multipliers: Array
-    shifts: Array  # one short, since the clamp shifts too
+    scaling: Scaling
     taps: int
 
     @classmethod
@@ -64,7 +64,7 @@ class Rolled:
         short, last = scaling.requantiser, adder.requantiser if adder else None
         if not isinstance(short, Short) or short.left_shift or short.rounds or not isinstance(last, Shift | None):
             return None
-        multipliers, addends, rights = (scaling.column(index, channels).astype(int) for index in range(3))
+        addends, rights = (scaling.column(index, channels).astype(int) for index in (1, 2))
         halves = 2 * (zero_point - short.clamp.origin) + 1
         rests = set((addends - (halves << rights >> 1)).tolist())
         if rights.min() < 1 or len(rests) > 1 or channels % 2 or windows.runs > 1:
@@ -74,7 +74,7 @@ class Rolled:
         values = [channels // 2, windows.steps // unroll, stride, channels * short.size, halves, *rests]
         values += [adder.offset, adder.left, adder.right, last.shift] if adder and last else []
         form = Form(windows.are_int8, unroll, short.clamp, short.tie_bit, last.clamp if last else None, taps > 1)
-        return cls(form, dict(zip(HEADER + RESIDUAL_HEADER, values, strict=False)), multipliers, rights - 1, taps)
+        return cls(form, dict(zip(HEADER + RESIDUAL_HEADER, values, strict=False)), scaling, taps)
 
     @property
     def tiling(self) -> Tiling:
@@ -82,10 +82,13 @@ class Rolled:
         size = WORD * (len(self.header) + 2 * pairs * (self.taps * turns * self.form.unroll + 2))
         return _Tiling(2, 2, size, lambda _: _routine(self.form, pairs, self.taps, turns))
 
-    def pack(self, bias: Array, words: Array) -> Array:
+    def pack(self, filters: Filters, rows: Array) -> Array:
         """A bias grows by less than 256, which the routine then clears from the sum."""
-        tagged = bias + (self.shifts - bias) % 256
-        body = gemm.pack([words, tagged[:, None].astype(INT32), self.multipliers[:, None].astype(INT32)], 2)
+        arithmetic = Arithmetic(Encoding.PAIRED, self.scaling, np.full(len(rows), PAIRED_BITS))
+        bias, words = filters.packed(arithmetic, slice(None), rows, True)
+        multipliers, rights = (self.scaling.column(index, len(rows))[:, None] for index in (0, 2))
+        tagged = bias[:, None] + (rights - 1 - bias[:, None]) % 256  # one short, since the clamp shifts too
+        body = gemm.pack([words, tagged.astype(INT32), multipliers.astype(INT32)], 2)
         return np.concatenate([np.array(list(self.header.values())).astype(INT32), body])
 
 

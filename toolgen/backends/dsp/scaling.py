@@ -7,22 +7,26 @@ or the multiplier can be scaled up until the constant's lower word is 0 or 2^31,
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from toolgen.backends.common.refit import refit
 from toolgen.backends.dsp.requantisers import Clamp, Double, Gate, Requantiser, Short, Wide
 from toolgen.ir import Array, Requant, Rounding, ops
 from toolgen.ir.intervals import Interval
 from toolgen.ir.ops.recurrent import GATE_LIMIT
 from toolgen.ir.tensor import INT32
 
+LONGEST_SHIFT, ADDENDS = 22, 24  # that a refit tries
+
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
     requantiser: Requantiser
     parameters: Array  # int32 [channels, those that vary]
+    offsets: Array | int = 0  # are added to the biases
 
     def column(self, index: int, channels: int) -> Array:
         """Each channel's value of a parameter."""
@@ -87,6 +91,20 @@ def short_scaling(requant: Requant, bounds: Interval, scale_bits: Any = 0, compa
                     return _scaling(Short, clamp, (scaled, 0, right - 1), *form, (halves_up, *rests))
             return _scaling(Short, clamp, (scaled, addends, right), *form)
     return None
+
+
+def refitted_scaling(requant: Requant, bounds: Interval, scale_bits: int) -> Scaling | None:
+    """With one shift and one addend for all the channels, so that each has only a multiplier."""
+    clamp, least_shift = Clamp(requant.dtype, requant.low, requant.high), -int(requant.shifts.max())
+    shift = min(scale_bits + least_shift - 1, LONGEST_SHIFT)
+    # A large addend makes the offsets large, and so gives each nudge of a multiplier a new fraction.
+    room = max(min(shift - scale_bits + 1 + int(requant.shifts.min()), 0) + 20, 0)
+    addends = (0, *(128 + attempt << room for attempt in range(ADDENDS)))
+    constants = {(addend + (clamp.origin << shift)) << 32: addend for addend in addends} if shift > 0 else {}
+    if not constants or not (fit := refit(requant, bounds, 32 + shift, constants, scale_bits)):
+        return None
+    columns, form = (fit.multipliers, addend := constants[fit.constant], shift), (0, False, None, None, bool(addend))
+    return replace(_scaling(Short, clamp, columns, *form), offsets=fit.offsets)
 
 
 def narrow_scaling(requant: Requant, bounds: Interval, compact: bool = False) -> Scaling | None:

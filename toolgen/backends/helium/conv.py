@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from toolgen.backends.common import refit
 from toolgen.backends.common.affine_add import AffineAdd
 from toolgen.backends.common.convolution import Convolution, InPlace, Line
 from toolgen.backends.common.line_buffer import Buffered
@@ -19,7 +20,6 @@ from toolgen.backends.helium import gemm, gemm_tiling
 from toolgen.backends.helium.addition import Residual
 from toolgen.backends.helium.gemm_routine import LONGEST_UNROLLED_WINDOW
 from toolgen.backends.helium.lines import WORD_BYTES, Sheared, repeated
-from toolgen.backends.helium.refit import refit
 from toolgen.backends.helium.scaling import Factors, Scaling
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.ir import Array, Node, Rounding, ops
@@ -30,7 +30,6 @@ from toolgen.target import Target
 # Larger filters are taken a panel at a time, so that those in slow memory are reused from the cache.
 PANEL_BYTES = 16 * 1024
 LARGEST_STRIDED_BUFFER = 16 * 1024
-FEWEST_PIXELS_TO_REFIT = 4  # the search takes time for each channel
 
 
 @lru_cache(maxsize=4)
@@ -49,9 +48,10 @@ def shortest_rescaling(node: Node) -> tuple[Factors, Scaling, bool]:
     """For a node that has a `rescaling`, and whose results go straight to memory."""
     op, found = node.op, rescaling(node)
     assert found and isinstance(op, ops.Conv | ops.Linear)
-    is_worth_it = node.output.size >= FEWEST_PIXELS_TO_REFIT * node.output.shape[-1]
-    fit = refit(op.requant, op.sums(node.inputs[0].dtype)) if is_worth_it else None
-    return (*Scaling.refitted(op.requant, fit), False) if fit else found
+    is_long = found[1].shifts_right or not found[1].output.fits_16_bits
+    is_worth_it = is_long and node.output.size >= refit.FEWEST_PIXELS * node.output.shape[-1]
+    fit = Scaling.refitted(op.requant, op.sums(node.inputs[0].dtype)) if is_worth_it else None
+    return (*fit, False) if fit else found
 
 
 class OnGemm(Convolution):
@@ -117,6 +117,11 @@ class OnGemm(Convolution):
         (_, scaling, long_sums), size, residual = self.rescaling, self.x.dtype.itemsize, None
         if self.residual:
             scaling, residual = Residual.after(scaling, self.residual)
+        elif self.y.size == self.channels and not long_sums:  # one pixel waits for its loads, so it is spared some
+            is_uniform = self.op.requant.uniform
+            scaling = replace(
+                scaling, has_idle_multiplier=True, is_uniform=is_uniform, addend=scaling.addend * (not is_uniform)
+            )
         elif len(self.starts) == 1 and scaling.shifts_right:
             scaling = replace(scaling, has_idle_multiplier=True)
         groups = (self.channels // self.layer.groups, self.window_strides[1]) if self.spans_groups else (0, 0)

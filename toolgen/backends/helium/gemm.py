@@ -93,12 +93,18 @@ class Gemm:
     @property
     def parameter_bytes(self) -> int:
         """Of four channels' biases and factors."""
-        return VECTOR_BYTES * (1 + self.long_sums + self.scaling.operand_count)
+        return VECTOR_BYTES * (1 + self.long_sums + self.scaling.operand_count - self.header_words)
+
+    @property
+    def header_words(self) -> int:
+        """A uniform factor is stored once, before all the parameters."""
+        return self.scaling.operand_count * self.scaling.is_uniform
 
     @property
     def filter_bytes(self) -> int:
         """Of all the channels, with their parameters."""
-        return self.weight_bytes(self.channels) + -(-self.channels // LANES) * (self.margin + self.parameter_bytes)
+        vectors = -(-self.channels // LANES)
+        return self.weight_bytes(self.channels) + vectors * (self.margin + self.parameter_bytes) + 4 * self.header_words
 
     def window_offset(self, channel: int) -> int:
         return channel // self.group_channels * self.group_stride if self.group_channels else 0
@@ -147,6 +153,9 @@ def pack(gemm: Gemm, tile: Tile, filters: Array, parameters: list[Array]) -> lis
     """For each vector of channels: a margin, each pass's filters [channels, chunks, weights] by chunks, parameters."""
     parts: list[Array] = []
     apart = [] if gemm.has_parameters_apart else parts
+    if gemm.header_words:
+        parameters, header = parameters[:1], parameters[1:]
+        apart += [values[:1] for values in header]
     for block in blocks(gemm, tile):
         for channels in block:
             parts.append(np.zeros(gemm.margin, INT8))

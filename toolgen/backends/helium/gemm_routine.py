@@ -48,6 +48,8 @@ class _Template:
         self.gemm, self.tile, self.code = gemm, tile, Code()
         self.is_hot = True  # whether the code being rendered is worth pipelining
         self.resident: dict[tuple[int, int], str] = {}  # by pixel and chunk
+        header = PARAMETERS.register if gemm.has_parameters_apart else "r2"
+        self.factor = [self.code.op("ldr", f"[{header}], #4") for _ in range(gemm.header_words)]
         self.inputs, self.outputs, self.filters = self.pointers()
         self.with_outputs = [*self.outputs, RESIDUAL] if gemm.residual else self.outputs  # the pointers that keep step
         if gemm.channels % LANES:
@@ -196,7 +198,7 @@ class _Template:
         bias = next_parameter()
         for x in sums:
             self.code(f"vadd.i32 {x}, {x}, {bias}")
-        return self.gemm.scaling.apply(self.code, sums, next_parameter)
+        return self.gemm.scaling.apply(self.code, sums, iter(self.factor).__next__ if self.factor else next_parameter)
 
     def accumulate(self, sums: dict[int, str], channels: range, filters: Pointer) -> None:
         """Fill each pixel's vector."""

@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from toolgen.asm import Code
-from toolgen.backends.helium.refit import Refit
+from toolgen.backends.common.refit import refit
 from toolgen.ir import Array, Requant, Rounding
 from toolgen.ir.fixed_point import HIGHEST, INT32_MAX, wide
+from toolgen.ir.intervals import Interval
+
+LONGEST_NARROWING_SHIFT, ADDENDS = 8, 24  # that a refit tries
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class OutputRange:
     low: int
     high: int
     fits_16_bits: bool = False  # before the clamp, for any input. That saves a saturating instruction
-    shift: int = 0  # to the right, still to be done. Only the low 16 bits of its result count
+    shift: int = 0  # to the right, of the low 16 bits alone. It rounds, and is done as they narrow to 8
 
     @classmethod
     def of(cls, requant: Requant, largest_sums: ArrayLike = 1 << 62) -> OutputRange:
@@ -90,6 +93,7 @@ class Scaling:
     output: OutputRange
     addend: int = 0  # after the product, where no shift by channels follows
     has_idle_multiplier: bool = False
+    is_uniform: bool = False  # all the channels have one factor, whose operands are scalars
 
     @classmethod
     def of(cls, requant: Requant, factors: Factors, largest_sums: ArrayLike) -> Scaling:
@@ -99,13 +103,19 @@ class Scaling:
         )
 
     @classmethod
-    def refitted(cls, requant: Requant, fit: Refit) -> tuple[Factors, Scaling]:
-        none, output = (
-            np.zeros_like(fit.multipliers),
-            replace(OutputRange.of(requant), fits_16_bits=True, shift=fit.shift),
-        )
-        factors = Factors(none, fit.multipliers, none, fit.offsets)
-        return factors, cls(requant.rounding, False, False, False, output, fit.addend)
+    def refitted(cls, requant: Requant, sums: Interval) -> tuple[Factors, Scaling] | None:
+        """To one product, whose low 16 bits hold the result with as many fraction bits as they have room for."""
+        factors = np.ldexp(requant.multipliers.astype(np.float64), requant.shifts - 31)
+        reach = float(np.max(factors * sums.largest)) + 256
+        shift = max(min(int(np.log2(HIGHEST / reach)), -int(requant.shifts.max()), LONGEST_NARROWING_SHIFT), 0)
+        start = requant.zero_point << shift
+        halves = (1 << 30) + (1 << shift >> 1 << 31)  # the product rounds, and so does the shift
+        addends = {(addend << 31) + halves: addend for addend in range(start, start + ADDENDS)}
+        if not (fit := refit(requant, sums, 31 + shift, addends, bits=31 + 16)):
+            return None
+        none, output = np.zeros_like(fit.offsets), replace(OutputRange.of(requant), fits_16_bits=True, shift=shift)
+        scaling = cls(requant.rounding, False, False, False, output, addends[fit.constant])
+        return Factors(none, fit.multipliers, none, fit.offsets), scaling
 
     @property
     def operand_count(self) -> int:
@@ -119,26 +129,28 @@ class Scaling:
         """Scale vectors of the same four channels in place. Returns what is still to be added for the zero point."""
         rounds_once = self.rounding is Rounding.SINGLE
 
-        def each(mnemonic: str, operand: str) -> None:
-            for x in sums:
-                code(f"{mnemonic}.s32 {x}, {x}, {operand}")
+        def shift(mnemonic: str, x: str, counts: str) -> None:
+            code(f"{mnemonic}.s32 {x}, {counts}" if self.is_uniform else f"{mnemonic}.s32 {x}, {x}, {counts}")
 
         if self.shifts_left:
-            each("vqshl" if rounds_once else "vshl", next_operand())
+            counts = next_operand()
+            for x in sums:
+                shift("vqshl" if rounds_once else "vshl", x, counts)
         multipliers = next_operand()
         if self.addend:
             for x in sums:
                 code(f"vqrdmlash.s32 {x}, {multipliers}, {code.number(self.addend)}")
             return 0
-        each("vqdmulh" if rounds_once and self.shifts_right else "vqrdmulh", multipliers)
+        for x in sums:
+            code(f"{'vqdmulh' if rounds_once and self.shifts_right else 'vqrdmulh'}.s32 {x}, {x}, {multipliers}")
         if self.shifts_right:
             shifts = next_operand()
             for x in sums:
                 if not rounds_once and not self.output.hides_negative_ties:
                     signs = x if self.always_shifts_right else code.new("vand", f"{x}, {shifts}")
                     round_ties_outwards(code, x, signs, self.has_idle_multiplier)
-                code(f"vrshl.s32 {x}, {x}, {shifts}")
-        return self.output.zero_point * self.shifts_right
+                shift("vrshl", x, shifts)
+        return self.output.zero_point * (self.shifts_right or self.is_uniform)
 
 
 def round_ties_outwards(code: Code, x: str, signs: str, by_product: bool = False) -> None:
@@ -186,16 +198,12 @@ def narrow_to(code: Code, even: str, odd: str | None, output: OutputRange, offse
             code(f"vqadd.s32 {x}, {x}, {code.number(offset)}")
     if not output.fits_16_bits:
         code(f"vqmovnb.s32 {even}, {even}")
-    if output.shift:
-        code(f"vshr.s32 {even}, {even}, #{output.shift}")
-    if odd and output.shift:
-        code(f"vshrnt.i32 {even}, {odd}, #{output.shift}")
-    elif odd:
+    if odd:
         code(f"vsli.32 {even}, {odd}, #16" if output.fits_16_bits else f"vqmovnt.s32 {even}, {odd}")
     if output.bits == 8:
         if offset:
             code(f"vqadd.s16 {even}, {even}, {code.number(offset)}")
-        code(f"vqmovnb.s16 {even}, {even}")
+        code(f"vqrshrnb.s16 {even}, {even}, #{output.shift}" if output.shift else f"vqmovnb.s16 {even}, {even}")
     limit(code, even, output.low, output.high, output.bits)
     return f"vstr{'b' if output.bits == 8 else 'h'}.{16 if odd else 32}"
 
