@@ -74,7 +74,11 @@ class Instruction:
     @property
     def size(self) -> int:
         """In bytes. Of the encodings that have 16 bits, only the common ones are known."""
-        return (2 if _NARROW.fullmatch(self.text) else 4) + 2 * bool(self.condition) + 4 * self.predicated
+        return (
+            (2 if self.text[0] != "v" and _NARROW.fullmatch(self.text) else 4)
+            + 2 * bool(self.condition)
+            + 4 * self.predicated
+        )
 
     def effects(self, isa: Isa) -> tuple[frozenset[str], frozenset[str]]:
         """What it reads, and what it writes."""

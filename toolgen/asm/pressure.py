@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from toolgen.asm.instruction import Instruction
 from toolgen.asm.registers import VALUE
@@ -12,26 +13,39 @@ from toolgen.asm.registers import VALUE
 UNITS = {kind: 1 << 8 * place for place, kind in enumerate("qreo")}
 OVER = 128 * sum(UNITS.values())
 
+Values = tuple[tuple[int, int], ...]  # for each, the instructions that use it and its unit
 
+
+@dataclass(frozen=True)
 class Pressure:
-    """Sets of instructions have a bit for each. A value lives from its first use to its last."""
+    """A set of instructions has a bit for each. A value lives from its first use to its last."""
 
-    def __init__(
-        self, block: Sequence[Instruction], earlier: Collection[str], later: Collection[str], given: Mapping[str, str]
-    ) -> None:
+    start: int
+    births: tuple[Values, ...]  # for each instruction, the values that may begin there
+    deaths: tuple[Values, ...]
+
+    @classmethod
+    def of(
+        cls, block: Sequence[Instruction], earlier: Collection[str], later: Collection[str], given: Mapping[str, str]
+    ) -> Pressure:
         """Values may also be used `earlier` or `later`. They get as many registers as they were `given` before."""
-        names, users = [set(VALUE.findall(each.text)) for each in block], defaultdict[str, int](int)
+        names, users = [sorted(set(VALUE.findall(each.text))) for each in block], defaultdict[str, int](int)
         for index, used in enumerate(names):
             for name in used:
                 users[name] |= 1 << index
-        self._births = [[(users[x], UNITS[x[1]]) for x in used if x not in earlier] for used in names]
-        self._deaths = [[(users[x], UNITS[x[1]]) for x in used if x not in later] for used in names]
+        births, deaths = (
+            tuple(tuple((users[x], UNITS[x[1]]) for x in used if x not in others) for used in names)
+            for others in (earlier, later)
+        )
         limit = sum(UNITS[kind] for kind, _ in {(name[1], given[name]) for name in users})
-        self.start = OVER - sum(UNITS.values()) - limit + sum(UNITS[name[1]] for name in users if name in earlier)
+        held = sum(UNITS[name[1]] for name in users if name in earlier)
+        return cls(OVER - sum(UNITS.values()) - limit + held, births, deaths)
 
     def after(self, count: int, issued: int, index: int) -> int | None:
         """With one more instruction issued. None if the rest could then not follow in the order written."""
         result = following = self._step(count, issued, index)
+        if all(users & issued for users, _ in self.births[index]):  # it takes no register
+            return result
         issued |= 1 << index
         for other in range((~issued & issued + 1).bit_length() - 1, issued.bit_length()):
             if following is not None and not issued >> other & 1:
@@ -39,13 +53,13 @@ class Pressure:
         return None if following is None else result
 
     def _step(self, count: int, issued: int, index: int) -> int | None:
-        for users, unit in self._births[index]:
+        for users, unit in self.births[index]:
             if not users & issued:
                 count += unit
         if count & OVER:
             return None
         left = ~(issued | 1 << index)
-        for users, unit in self._deaths[index]:
+        for users, unit in self.deaths[index]:
             if not users & left:
                 count -= unit
         return count

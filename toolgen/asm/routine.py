@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
-from itertools import groupby
+from functools import cached_property, partial
+from itertools import chain, groupby
 
 from toolgen.asm import in_order
 from toolgen.asm.code import Code, set_register
@@ -16,7 +16,7 @@ from toolgen.asm.instruction import Instruction, Item, Loop, copied, decode, fla
 from toolgen.asm.pointers import offset_pointers, step_pointers
 from toolgen.asm.pressure import Pressure
 from toolgen.asm.registers import VALUE, OutOfRegisters, assign_registers
-from toolgen.asm.schedule import lower_bound, schedule, schedule_values
+from toolgen.asm.schedule import estimate, schedule, schedule_values
 from toolgen.target import ZERO_WAIT, Speed, Target, Timing
 from toolgen.target.cpu import M4, M55
 
@@ -61,12 +61,12 @@ def _cycles(items: list[Item], of_block: Callable[[Block], float], timing: Timin
 
 
 class Routine:
-    """Raises OutOfRegisters. Scheduling is the slow part, so it waits until its cycles or `text` are asked for."""
+    """Raises OutOfRegisters. Scheduling is the slow part, so it waits until `text` is asked for."""
 
     def __init__(self, code: Code) -> None:
         self._is_scalar, self._stack_bytes = code.isa.is_scalar, 4 * code.stack_words
         self._entry = ["ldr r12, [sp]"] if code.has_fifth_argument else []
-        self._code, items = code, copied(code.items)
+        self._code, items = code, code.items if self._is_scalar else copied(code.items)
         items = offset_pointers(items, {}, {}) if self._is_scalar else step_pointers(items, {}, {}, code.isa)
         self._registers = assign_registers(items, code.vectors, code.isa)
         used = set(self._registers.values())
@@ -76,47 +76,34 @@ class Routine:
         for instruction in flatten(self._items):
             decode(instruction.text, code.isa)
         self.size = _size(self._items) + FRAME_BYTES  # in bytes
-        self._timed: dict[tuple[Timing, Speed, int, bool], float] = {}
+        self._timed: dict[tuple[Timing, Speed, int], float] = {}
 
     @property
     def cycles(self) -> float:
         """Of its body, with zero-wait memory, on the core that its instruction set was written for."""
         return self._body_cycles(M4 if self._is_scalar else M55, ZERO_WAIT, 1)
 
-    @property
-    def least_cycles(self) -> float:
-        """A bound on `cycles` that needs no scheduling."""
-        return self.cycles if self._is_scalar else self._body_cycles(M55, ZERO_WAIT, 1, is_bound=True)
-
     def call_cycles(self, target: Target, times: int = 1) -> float:
         """Of one call, with the caller's part. Its variable loop, if it has one, runs so many `times`."""
-        once, twice = (self._body_cycles(target.cpu.timing, target.code, count, target.is_sketch) for count in (1, 2))
+        once, twice = (self._body_cycles(target.cpu.timing, target.code, count) for count in (1, 2))
         saving = 2 * (len(self._saved) + 2 * self._saved_vectors) / (1 if self._is_scalar else 2)
         return CALL_CYCLES + saving + once + (times - 1) * (twice - once)
 
-    def _body_cycles(self, timing: Timing, memory: Speed, times: int, is_bound: bool = False) -> float:
-        def of_block(block: Block) -> float:
-            if self._is_scalar:
-                return in_order.cycles(block, timing)
-            return lower_bound(block) if is_bound else schedule(block)[1]
-
-        if (key := (timing, memory, times, is_bound)) not in self._timed:
-            self._timed[key] = _cycles(self._items, of_block, timing, memory, times)
+    def _body_cycles(self, timing: Timing, memory: Speed, times: int) -> float:
+        if (key := (timing, memory, times)) not in self._timed:
+            of_block = partial(in_order.cycles, timing=timing) if self._is_scalar else estimate
+            self._timed[key] = _cycles(self._items, of_block, *key)
         return self._timed[key]
 
     @cached_property
     def text(self) -> str:
-        """For Helium, the loops are ordered afresh before their values get registers, if that comes out faster."""
-        offers = [self]
+        """Helium's loops are ordered afresh, and their values then get registers again."""
         if not self._is_scalar:
-            code, names = (
-                copy(self._code),
-                Counter(x for each in flatten(self._code.items) for x in VALUE.findall(each.text)),
-            )
-            code.items = self._reordered(code.items, set(), None, names)
-            with suppress(OutOfRegisters):
-                offers.append(Routine(code))
-        return min(offers, key=lambda each: each.cycles)._listing()
+            code, uses = copy(self._code), (VALUE.findall(each.text) for each in flatten(self._code.items))
+            code.items = self._reordered(code.items, set(), None, Counter(chain.from_iterable(uses)))
+            with suppress(OutOfRegisters):  # scalars of two kinds may compete for the same ones
+                return Routine(code)._listing()
+        return self._listing()
 
     def _reordered(self, items: list[Item], seen: set[str], carried: set[str] | None, left: Counter[str]) -> list[Item]:
         """Values in `carried` are older than the loop round these items. `left` counts the uses that are to come."""
@@ -127,7 +114,11 @@ class Routine:
                 continue
             left.subtract(used := [name for each in part for name in VALUE.findall(each.text)])
             later = {name for name in used if left[name] or name in (carried or ())}
-            result += part if carried is None else schedule_values(part, Pressure(part, seen, later, self._registers))
+            if carried is not None:
+                part = tuple(
+                    schedule_values(part, Pressure.of(part, seen, later, self._registers), len(part) == len(items))
+                )
+            result += part
             seen.update(used)
         return result
 
@@ -157,5 +148,5 @@ class Routine:
                     yield f"subs {part.counter}, {part.counter}, #1"
                 yield f"le lr, {depth}b" if part.in_hardware else f"bne {depth}b"
             else:
-                for instruction in part if self._is_scalar else schedule(part)[0]:
+                for instruction in part if self._is_scalar else schedule(part):
                     yield from instruction.lines

@@ -7,8 +7,8 @@ pointer that it stored with.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from operator import sub
 from typing import NamedTuple
 
@@ -21,22 +21,61 @@ LOOKAHEAD = 40
 WIDTH = 8  # of the search before registers are assigned
 LONGEST_WIDE_SEARCH = 200  # instructions
 TOLERANCE = 0.01  # above the lower bound, where the search stops
+USUAL_LOSS = 0.12  # of the lesser of the two bounds
 FINALISTS = 3  # of a search, which are timed as a loop
 
 
-@dataclass(frozen=True)
-class _Timed(m55.Use):
-    slots: int = 1
-    reads: frozenset[str] = frozenset()
-    writes: frozenset[str] = frozenset()
-    holds: tuple[int, ...] = ()  # the cycles for each pipe
+class _Kind(NamedTuple):
+    """All that decides when an instruction can start, if its operands are ready."""
+
+    slots: int
+    holds: tuple[int, ...]  # the cycles for each pipe
+    latency: int
+    writes: bool
+
+
+class _Timed(NamedTuple):
+    kind: _Kind
+    stalls: int
+    reads: frozenset[str]
+    writes: frozenset[str]
 
 
 @lru_cache(maxsize=1 << 16)
 def _timed(instruction: Instruction) -> _Timed:
     use = m55.use_of(instruction.text)
     (reads, writes), holds = instruction.effects(MVE), tuple(dict(use.pipes).get(pipe, 0) for pipe in m55.PIPES)
-    return _Timed(use.pipes, use.latency, use.stalls, instruction.slots, reads, writes, holds)
+    return _Timed(_Kind(instruction.slots, holds, use.latency, bool(writes)), use.stalls, reads, writes)
+
+
+Busy = tuple[int, ...]  # in how many cycles each pipe is free, and lastly the latest result is written
+IDLE: Busy = (0,) * (len(m55.PIPES) + 1)
+
+
+@cache
+def _wait(busy: Busy, kind: _Kind) -> int:
+    """Results are written back in order."""
+    for_pipes = (cycles for cycles, held in zip(busy, kind.holds, strict=False) if held)
+    return max(0, (busy[-1] - kind.latency) * kind.writes, *for_pipes)
+
+
+@cache
+def _after(busy: Busy, kind: _Kind, wait: int) -> Busy:
+    ends = (max(cycles, wait + held) for cycles, held in zip(busy, (*kind.holds, kind.latency), strict=True))
+    return tuple(max(end - wait - kind.slots, 0) for end in ends)
+
+
+@lru_cache(maxsize=1 << 16)
+def _time_left(loads: tuple[int, ...], kind: _Kind) -> tuple[int, tuple[int, ...]]:
+    """A bound on the cycles from an instruction's start, and the loads that remain after it."""
+    *pipes, slots = loads
+    bound = max(slots, *(load + (not held) for load, held in zip(pipes, kind.holds, strict=True)))
+    return bound, tuple(map(sub, loads, (*kind.holds, kind.slots)))
+
+
+def _loads(block: list[_Timed]) -> tuple[int, ...]:
+    """The cycles for which each pipe is held, and lastly the slots that are filled."""
+    return tuple(map(sum, zip(*((*each.kind.holds, each.kind.slots) for each in block), strict=True)))
 
 
 def _dependencies(block: list[_Timed]) -> list[dict[int, int]]:
@@ -47,7 +86,7 @@ def _dependencies(block: list[_Timed]) -> list[dict[int, int]]:
     for index, instruction in enumerate(block):
         after = {earlier: 1 for name in instruction.writes for earlier in readers.get(name, ())}
         after |= {writers[name]: 1 for name in instruction.writes if name in writers}
-        after |= {writers[name]: block[writers[name]].latency for name in instruction.reads if name in writers}
+        after |= {writers[name]: block[writers[name]].kind.latency for name in instruction.reads if name in writers}
         needs.append(after)
         for name in instruction.reads:
             readers.setdefault(name, []).append(index)
@@ -56,41 +95,16 @@ def _dependencies(block: list[_Timed]) -> list[dict[int, int]]:
     return needs
 
 
-class _Clock(NamedTuple):
-    """The core, after some instructions have issued."""
-
-    now: int = 0
-    finished: int = 0  # when the latest result is written
-    free: tuple[int, ...] = (0,) * len(m55.PIPES)  # when each pipe is
-    pending: tuple[tuple[frozenset[str], int], ...] = ()  # results that are not ready yet, and when they will be
-
-    def start(self, instruction: _Timed) -> int:
-        """Results are written back in order."""
-        time = max(self.now, self.finished - instruction.latency) if instruction.writes else self.now
-        for free, held in zip(self.free, instruction.holds, strict=True):
-            if held and free > time:
-                time = free
-        for names, ready in self.pending:
-            if ready > time and not names.isdisjoint(instruction.reads):
-                time = ready
-        return time
-
-    def after(self, instruction: _Timed, start: int) -> _Clock:
-        now, ready = start + instruction.slots, start + instruction.latency
-        free = [start + held if held else free for free, held in zip(self.free, instruction.holds, strict=True)]
-        pending = [each for each in (*self.pending, (instruction.writes, ready)) if each[1] > now]
-        return _Clock(now, max(self.finished, ready), tuple(free), tuple(pending))
-
-
 class _Partial(NamedTuple):
     """The start of an order."""
 
-    clock: _Clock
     order: tuple[int, ...]
     issued: int  # a bit for each instruction
-    ready: list[int]
-    left: tuple[int, ...]  # the cycles for which each pipe is still to be held
-    slots: int  # that are still to be filled
+    now: int
+    busy: Busy
+    pending: list[tuple[int, int]]  # instructions whose results are not ready yet, and when they will be
+    ready: dict[int, int]  # those that may come next, and when their operands are ready
+    loads: tuple[int, ...]  # of those that are left
     rank: int
     pressure: int
 
@@ -99,57 +113,67 @@ def _search(
     block: list[_Timed], needs: list[dict[int, int]], ranks: list[int], width: int, pressure: Pressure | None
 ) -> list[tuple[int, ...]]:
     """A beam search. It keeps the starts that have lost the fewest cycles, and among equals those that rank first."""
-    masks = [sum(1 << earlier for earlier in after) for after in needs]
+    masks, kinds = [sum(1 << earlier for earlier in after) for after in needs], [each.kind for each in block]
     followers: list[list[int]] = [[] for _ in block]
     for index, after in enumerate(needs):
         for earlier in after:
             followers[earlier].append(index)
-    loads = tuple(sum(each.holds[pipe] for each in block) for pipe in range(len(m55.PIPES)))
-    first = [index for index, mask in enumerate(masks) if not mask]
-    beam = [
-        _Partial(_Clock(), (), 0, first, loads, sum(each.slots for each in block), 0, pressure.start if pressure else 0)
-    ]
+    first = {index: 0 for index, mask in enumerate(masks) if not mask}
+    beam = [_Partial((), 0, 0, IDLE, [], first, _loads(block), 0, pressure.start if pressure else 0)]
     for _ in block:
         steps = []
-        for number, (clock, _, _, ready, left, slots, rank, _) in enumerate(beam):
+        for number, (_, _, now, busy, _, ready, loads, rank, _) in enumerate(beam):
             horizon = min(ready) + LOOKAHEAD
-            for index in ready:
+            for index, time in ready.items():
                 if index < horizon:
-                    start = clock.start(block[index])
-                    busiest = max([load + (not held) for load, held in zip(left, block[index].holds, strict=True)])
-                    steps.append((2 * start + max(slots, busiest), rank + ranks[index], number, index, start))
-        kept: dict[tuple[int, tuple[bool, ...]], _Partial] = {}
+                    start = now + _wait(busy, kinds[index])
+                    start = time if time > start else start
+                    steps.append(
+                        (2 * start + _time_left(loads, kinds[index])[0], rank + ranks[index], number, index, start)
+                    )
+        kept: dict[tuple[int, Busy], _Partial] = {}
         for _, rank, number, index, start in sorted(steps):
-            before, instruction = beam[number], block[index]
+            before, kind = beam[number], kinds[index]
+            issued, now, busy = (
+                before.issued | 1 << index,
+                start + kind.slots,
+                _after(before.busy, kind, start - before.now),
+            )
+            if (issued, busy) in kept:
+                continue
             if (count := pressure.after(before.pressure, before.issued, index) if pressure else 0) is None:
                 continue
-            clock, issued = before.clock.after(instruction, start), before.issued | 1 << index
-            if (state := (issued, tuple(free > clock.now for free in clock.free))) not in kept:
-                ready = [each for each in before.ready if each != index]
-                ready += [each for each in followers[index] if not masks[each] & ~issued]
-                left, slots = tuple(map(sub, before.left, instruction.holds)), before.slots - instruction.slots
-                kept[state] = _Partial(clock, (*before.order, index), issued, ready, left, slots, rank, count)
-                if len(kept) == width:
-                    break
+            pending = [each for each in (*before.pending, (index, start + kind.latency)) if each[1] > now]
+            del (ready := before.ready.copy())[index]
+            for each in followers[index]:
+                if not masks[each] & ~issued:
+                    ready[each] = max([time for x, time in pending if needs[each].get(x, 1) > 1], default=0)
+            loads = _time_left(before.loads, kind)[1]
+            kept[issued, busy] = _Partial((*before.order, index), issued, now, busy, pending, ready, loads, rank, count)
+            if len(kept) == width:
+                break
         beam = list(kept.values())
     return [each.order for each in beam]
 
 
 def _cycles(block: list[_Timed]) -> int:
     """Of a turn that follows another, since a block's last results arrive while the next instructions issue."""
-    clock, ends = _Clock(), []
+    now, busy, ends, written = 0, IDLE, [], dict[str, int]()
     for _ in range(2):
-        for instruction in block:
-            clock = clock.after(instruction, clock.start(instruction))
-        ends.append(clock.now)
+        for kind, _, reads, writes in block:
+            start = max([now + _wait(busy, kind), *(written[name] for name in reads if name in written)])
+            now, busy = start + kind.slots, _after(busy, kind, start - now)
+            written.update(dict.fromkeys(writes, start + kind.latency))
+        ends.append(now)
     return ends[1] - ends[0] + sum(each.stalls for each in block)
 
 
-def _best_order(
-    written: tuple[Instruction, ...], width: int, pressure: Pressure | None = None
-) -> tuple[list[Instruction], int]:
-    block, enough = list(map(_timed, written)), lower_bound(written) * (1 + TOLERANCE)
-    best, needs = (list(written), _cycles(block)), _dependencies(block)
+@lru_cache(maxsize=1 << 12)
+def _best_order(written: tuple[Instruction, ...], width: int, pressure: Pressure | None = None) -> Sequence[int]:
+    block = list(map(_timed, written))
+    enough = (max(_loads(block)) + sum(each.stalls for each in block)) * (1 + TOLERANCE)
+    best: tuple[Sequence[int], int] = range(len(block)), _cycles(block)
+    needs = _dependencies(block)
     latest: dict[tuple[str, str], int] = {}
     for index, each in enumerate(written) if pressure else ():
         if each.access:  # like accesses keep their order, so that each is within a step's reach of the next
@@ -163,23 +187,27 @@ def _best_order(
     for ranks in (list(range(len(block))), chain):  # as written, and the longest chain first
         for order in _search(block, needs, ranks, width, pressure)[:FINALISTS] if best[1] > enough else ():
             if (cycles := _cycles([block[index] for index in order])) < best[1]:
-                best = [written[index] for index in order], cycles
-    return best
+                best = order, cycles
+    return best[0]
+
+
+def schedule(written: tuple[Instruction, ...]) -> list[Instruction]:
+    """A good order, quickly found."""
+    return [written[index] for index in _best_order(written, 1)]
+
+
+def schedule_values(written: tuple[Instruction, ...], pressure: Pressure, is_innermost: bool) -> list[Instruction]:
+    """For a loop's block whose values have no registers yet, so that no reuse of one holds an instruction back."""
+    width = WIDTH if is_innermost and len(written) <= LONGEST_WIDE_SEARCH else 2
+    return [written[index] for index in _best_order(written, width, pressure)]
 
 
 @lru_cache(maxsize=1 << 12)
-def schedule(written: tuple[Instruction, ...]) -> tuple[list[Instruction], int]:
-    """A good order, quickly found, with its cycles."""
-    return _best_order(written, 1)
-
-
-def schedule_values(written: tuple[Instruction, ...], pressure: Pressure) -> list[Instruction]:
-    """For a block whose values have no registers yet, so that no reuse of one holds an instruction back. It is slow."""
-    return _best_order(written, WIDTH if len(written) <= LONGEST_WIDE_SEARCH else 2, pressure)[0]
-
-
-@lru_cache(maxsize=1 << 12)
-def lower_bound(block: tuple[Instruction, ...]) -> int:
-    timed = list(map(_timed, block))
-    loads = map(sum, zip(*((each.slots, *each.holds) for each in timed), strict=True))
-    return int(max(loads)) + sum(each.stalls for each in timed)
+def estimate(written: tuple[Instruction, ...]) -> float:
+    """Of the order that a search would find: a little over the cycles of the busiest pipe or the longest chain."""
+    block, ready = list(map(_timed, written)), dict[str, int]()
+    for kind, _, reads, writes in block:
+        start = max([ready[name] for name in reads if name in ready], default=0)
+        ready.update(dict.fromkeys(writes, start + kind.latency))
+    busiest, chain = max(_loads(block)), max(ready.values(), default=0)
+    return max(busiest, chain) + USUAL_LOSS * min(busiest, chain) + sum(each.stalls for each in block)

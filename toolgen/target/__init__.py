@@ -20,4 +20,4 @@ class Target:
     npu: Npu | None = None  # if the build is to use it
     cmsis_nn: tuple[int, int] = (0, 0)  # the library's release, if the build is to call it
     objective: Objective = SPEED
-    is_sketch: bool = False  # only estimates are wanted, so no routine is scheduled and few tiles are tried
+    is_sketch: bool = False  # only estimates are wanted, so few tiles are tried

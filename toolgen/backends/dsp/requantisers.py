@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ class Requantiser(ABC):
     def size(self) -> int:
         return self.clamp.dtype.itemsize
 
-    @property
+    @cached_property
     def varying(self) -> list[int]:
         return [index for index, constant in enumerate(self.constants) if constant is None]
 

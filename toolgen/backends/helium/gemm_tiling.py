@@ -18,8 +18,7 @@ LARGEST_TILE = 4  # pixels
 LARGEST_DEPTHWISE_TILE = 5
 ACCUMULATORS, VECTOR_REGISTERS = 7, 8
 LONGEST_PIPELINED_WINDOW = 10  # chunks. Pipelining doubles the code, and saves a fixed time for each block
-CHAIN = 2  # layers, roughly, whose rooms add up
-FINALISTS = 6  # only these are scheduled, which is the slow part
+CHAIN = 4  # layers, roughly, whose rooms add up
 
 
 @cache
@@ -37,15 +36,14 @@ def choose(gemm: Gemm, runs: int, target: Target) -> Tiling:
     largest = gemm.neighbours if gemm.is_interleaved else largest
     # A tile of one pixel is never the fastest, but always fits the registers.
     several = _tiles(gemm, range(min(largest, gemm.pixels), 1, -1))
-    tiles = dict(islice(several, 1 if target.is_sketch else None)) or dict(_tiles(gemm, [1]))
-    ranked = sorted(tiles, key=lambda tile: target.objective(Cost(runs * tiles[tile].least_cycles, tiles[tile].size)))
+    tiles = list(islice(several, 1 if target.is_sketch else None)) or list(_tiles(gemm, [1]))
 
-    def worth(each: Tiling) -> float:
+    def worth(tile: Tile) -> float:
         """A layer that overwrites its input needs room for a tile's outputs, and in a chain those add up."""
-        room = 0 if gemm.group_channels else CHAIN * each.pixels * gemm.output_stride
-        return target.objective(each.cost(gemm.pixels, runs, target) + Cost(scratch=room))
+        room = 0 if gemm.group_channels else CHAIN * tile.pixels * gemm.output_stride
+        return target.objective(tiling(tile).cost(gemm.pixels, runs, target) + Cost(scratch=room))
 
-    return min(map(tiling, ranked[:FINALISTS]), key=worth)
+    return tiling(min(tiles, key=worth))
 
 
 @cache
@@ -55,7 +53,7 @@ def _routine(gemm: Gemm, tile: Tile) -> Routine | None:
     return None
 
 
-def _tiles(gemm: Gemm, pixel_counts: Iterable[int]) -> Iterator[tuple[Tile, Routine]]:
+def _tiles(gemm: Gemm, pixel_counts: Iterable[int]) -> Iterator[Tile]:
     """For each size of tile, the one with the most resident chunks that fits the registers."""
     is_short = len(gemm.chunks) <= LONGEST_UNROLLED_WINDOW
     pipelined = len(gemm.chunks) <= LONGEST_PIPELINED_WINDOW and not gemm.long_sums
@@ -69,6 +67,6 @@ def _tiles(gemm: Gemm, pixel_counts: Iterable[int]) -> Iterator[tuple[Tile, Rout
         spare = max(VECTOR_REGISTERS - streaming - pixels * channels // LANES, 0)
         most = min(pixels * len(gemm.chunks), spare) if is_short and not gemm.group_channels else 0
         for resident in range(most, -1, -1):
-            if routine := _routine(gemm, tile := Tile(pixels, channels, resident, pipelined)):
-                yield tile, routine
+            if _routine(gemm, tile := Tile(pixels, channels, resident, pipelined)):
+                yield tile
                 break
