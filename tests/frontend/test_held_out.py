@@ -294,3 +294,9 @@ def test_an_alarm_fires_with_a_histogram_and_without_a_gradient(score, calibrati
     module, samples = anomalies(lambda e: score(e).mean(1) > 3)
     exported = torch_models.export(module, samples, calibration=calibration)
     assert all(each.all() for each in compare(exported, module, [(8 * x,) for (x,) in samples[:4]]))
+
+
+def test_pixels_between_minus_one_and_one_do_not_round_on_ties():
+    samples = draw(lambda: torch.randint(256, (1, 3, 16, 16)) / 127.5 - 1)
+    quant, pixels = auto(nn.Conv2d(3, 4, 3), samples).graph.inputs[0].quant, np.arange(256) / 127.5 - 1
+    assert np.std(quant.dequantize(quant.quantize(pixels)) - pixels) < 0.3 / 127.5

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from toolgen.ir.ops import Op, Reshape
+from toolgen.ir.intervals import Interval
+from toolgen.ir.ops import Op, Reshape, Weighted
 from toolgen.ir.port import Port
 from toolgen.ir.tensor import FLOAT32, Array, Quant, Tensor
 
@@ -35,6 +36,17 @@ class Node:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     origin: Origin = UNKNOWN
+    proved: Interval | None = field(default=None, repr=False)  # bounds on each channel of its first operand
+
+    @property
+    def operand_bounds(self) -> Interval:
+        return self.proved or Interval.of_type(self.inputs[0].dtype)
+
+    @property
+    def sums(self) -> Interval:
+        """Of a layer with weights."""
+        assert isinstance(self.op, Weighted)
+        return self.op.sums(self.operand_bounds)
 
     @property
     def output(self) -> Tensor:

@@ -17,6 +17,7 @@ import numpy as np
 
 from toolgen.ir import Array, Graph, Node, Requant, Rounding, Tensor, ops
 from toolgen.ir.fixed_point import INT32_MAX, wide, wrap
+from toolgen.ir.intervals import Interval
 from toolgen.ir.rewrite import Rewriter, rewrite
 from toolgen.ir.strides import StridedView
 from toolgen.ir.tensor import INT32, QUANTISED
@@ -66,7 +67,7 @@ def _with_short_constant_sums(graph: Graph) -> Graph:
         if not isinstance(op := node.op, ops.Conv | ops.Linear):
             return None
         y, requant = ranges[node.output], op.requant
-        dead = y.is_constant & (op.largest_sums(node.inputs[0].dtype) > INT32_MAX)
+        dead = y.is_constant & (op.sums(Interval.of_type(node.inputs[0].dtype)).largest > INT32_MAX)
         if not dead.any() or requant.rounding is not Rounding.SINGLE:
             return None
         weights, bias = op.weights.copy(), np.where(dead, 8 * wide(y.low - requant.zero_point), op.bias)  # times 1/8

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from toolgen.ir import Graph, Node, Tensor, ops
@@ -57,10 +59,18 @@ class Ranges:
         return Interval.of(np.where(is_constant, wide(values), low), np.where(is_constant, wide(values), high))
 
 
+def with_bounds(graph: Graph) -> Graph:
+    """Tell each node the bounds on its first operand, which let a kernel use shorter arithmetic."""
+    ranges = Ranges(graph)
+    nodes = [
+        replace(x, proved=ranges[x.inputs[0]]) if isinstance(x.op, ops.Conv | ops.Linear) else x for x in graph.nodes
+    ]
+    return replace(graph, nodes=nodes)
+
+
 def _of_weighted(op: ops.Conv | ops.Linear, x: Interval) -> Interval:
     """Requantisation is monotonic while nothing wraps, so the extreme sums give the extreme results."""
-    steps = x - op.input_zero_point
-    sums = (steps | 0 if isinstance(op, ops.Conv) and op.window.padded else steps).dot(op.centred_weights) + op.bias
+    sums = op.sums(x)
     requant, may_wrap = op.requant, op.requant.may_wrap(sums)
     ends = wide(requant.apply([sums.low, sums.high]))
     return Interval.of(np.where(may_wrap, requant.low, ends.min(0)), np.where(may_wrap, requant.high, ends.max(0)))

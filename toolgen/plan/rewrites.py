@@ -15,6 +15,7 @@ from toolgen.ir.strides import StridedView
 from toolgen.ir.tensor import FLOAT32, limits_of
 from toolgen.plan.channels import remove_constant_channels
 from toolgen.plan.conversions import dequantize_after_copy, quantize_before_copies
+from toolgen.plan.ranges import with_bounds
 from toolgen.plan.tables import tabulate
 from toolgen.plan.views import Views
 from toolgen.plan.windows import crop_idle_taps
@@ -27,7 +28,7 @@ def optimise(graph: Graph) -> Graph:
         graph = rewrite(graph, rule)
     graph = rewrite(graph, _pad_into_window, _order_into_weights, _expand_into_broadcast, _operands_into_matmul)
     graph = rewrite(graph, crop_idle_taps, _result_into_matmul, fold_constants, _collapse_rearrangements, tabulate)
-    return _with_results_in_arena(remove_constant_channels(graph))
+    return with_bounds(_with_results_in_arena(remove_constant_channels(graph)))
 
 
 def _transposed_conv(rewriter: Rewriter, node: Node) -> Tensor | None:

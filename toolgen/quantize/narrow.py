@@ -73,7 +73,7 @@ def _savings(program: FloatGraph, lowered: Graph) -> dict[fx.Node, int]:
         if isinstance(layer, Weighted) and layer.trained_scales is None and stored[name]:
             x, weight, _ = map(example, operands(node))
             count = weight.numel() * live[name] // stored[name]
-            if count >= FEWEST_WEIGHTS and layer.patches(x) is not None:
+            if count >= FEWEST_WEIGHTS and getattr(layer, "groups", 1) == 1 and layer.patches(x) is not None:
                 savings[node] = count // 2
     return savings
 

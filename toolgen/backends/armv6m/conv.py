@@ -34,7 +34,7 @@ FEWEST_PIXELS_TO_WIDEN = 3
 def parameters_of(node: Node) -> Parameters | None:
     """Each candidate for a node asks."""
     op = ConvLayer.of(node).op
-    return Parameters.of(op.requant, op.sums(node.inputs[0].dtype)) if has_symmetric_weights(node) else None
+    return Parameters.of(op.requant, node.sums) if has_symmetric_weights(node) else None
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,12 @@ def round_up(value: int, unit: int) -> int:
     return value + -value % unit
 
 
+def repeated(value: int, size: int) -> int:
+    """A word with the value in each of its elements."""
+    mask = (1 << 8 * size) - 1
+    return (value & mask) * (0xFFFFFFFF // mask)
+
+
 def is_narrow(node: Node) -> bool:
     return isinstance(node.op, ops.Weighted) and node.op.is_narrow
 

@@ -18,8 +18,9 @@ from itertools import groupby
 from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
 from toolgen.backends.common.emitter import STORES
 from toolgen.backends.common.line_buffer import Columns, Layout
+from toolgen.backends.common.shapes import repeated
 from toolgen.backends.dsp.gemm import FILTERS, OUTPUT, REGISTERS, TILES, WINDOWS
-from toolgen.backends.dsp.kernel import WORD, in_batches, new_code, repeated
+from toolgen.backends.dsp.kernel import WORD, in_batches, new_code
 from toolgen.backends.dsp.requantisers import Requantiser, Sum
 
 LONGEST_LOOP = 220  # instructions, so that a loop fits the 1 KB that small flash caches hold

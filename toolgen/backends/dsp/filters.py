@@ -23,7 +23,7 @@ from toolgen.backends.common import refit
 from toolgen.backends.common.convolution import Encoding
 from toolgen.backends.common.shapes import ConvLayer
 from toolgen.backends.dsp.scaling import Scaling, narrow_scaling, refitted_scaling, short_scaling, wide_scaling
-from toolgen.ir import Array, Node, Requant, Rounding, ops
+from toolgen.ir import Array, Node, Requant, Rounding
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.intervals import Interval
 from toolgen.ir.tensor import INT8, INT32
@@ -61,20 +61,26 @@ class Filters:
     bias: Array
     zero_point: int  # the input's
     dtype: np.dtype[Any]  # the input's
+    steps: Interval  # the inputs, about their zero point
     requant: Requant
     compact: bool  # a word less for each channel is worth two more instructions
     refits: bool
 
     @classmethod
-    def of(cls, op: ops.Conv, dtype: np.dtype[Any], weight_zero_point: int, compact: bool, refits: bool) -> Filters:
-        weights, refits = wide(op.weights) - weight_zero_point, refits and refit.is_staircase(op.requant)
-        filters = cls(weights, wide(op.bias), op.input_zero_point, dtype, op.requant, compact, refits)
+    def of(cls, node: Node, compact: bool, refits: bool) -> Filters:
+        op, dtype = ConvLayer.of(node).op, node.inputs[0].dtype
+        weights, steps = (
+            wide(op.weights) - getattr(node.op, "weight_zero_point", 0),
+            node.operand_bounds - op.input_zero_point,
+        )
+        refits &= refit.is_staircase(op.requant)
+        filters = cls(weights, wide(op.bias), op.input_zero_point, dtype, steps | 0, op.requant, compact, refits)
         is_fine = dtype != INT8 or (not refits and filters.scaled(PAIRED_BITS))
         return filters if is_fine else filters._with_plain_constants()
 
     @cached_property
     def bounds(self) -> Interval:
-        return Interval.of_type(self.dtype, self.zero_point).dot(self.weights) + self.bias
+        return self.steps.dot(self.weights) + self.bias
 
     @cached_property
     def folded_bias(self) -> Array:
@@ -170,5 +176,4 @@ def filters_of(node: Node, target: Target) -> Filters:
     """Each candidate for a node asks."""
     tiles = -(-(pixels := node.output.size // node.output.shape[-1]) // PIXELS_OF_A_TILE)
     compact = 2 * tiles < target.objective(Cost(target.weights.wait_states / 4, constants=4))
-    op, zero_point = ConvLayer.of(node).op, getattr(node.op, "weight_zero_point", 0)
-    return Filters.of(op, node.inputs[0].dtype, zero_point, compact, pixels >= refit.FEWEST_PIXELS)
+    return Filters.of(node, compact, pixels >= refit.FEWEST_PIXELS)

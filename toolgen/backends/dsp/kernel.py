@@ -29,12 +29,6 @@ def new_code() -> Code:
     return Code(vectors=0, isa=isa.DSP)
 
 
-def repeated(value: int, size: int) -> int:
-    """A word with the value in each of its elements."""
-    mask = (1 << 8 * size) - 1
-    return (value & mask) * (0xFFFFFFFF // mask)
-
-
 def in_batches(
     code: Code,
     count: int,

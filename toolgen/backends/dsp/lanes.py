@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from toolgen.asm import Code, Pointer
 from toolgen.backends.common.emitter import STORES
-from toolgen.backends.dsp.kernel import WORD, in_batches, repeated
+from toolgen.backends.common.shapes import repeated
+from toolgen.backends.dsp.kernel import WORD, in_batches
 
 LOADS_IN_A_ROW = 3
 

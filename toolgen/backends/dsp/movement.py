@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from toolgen.asm import Code, Pointer
 from toolgen.backends.common.c_text import Loop
 from toolgen.backends.common.emitter import LOADS, STORES
-from toolgen.backends.dsp.kernel import WORD, in_batches, new_code, repeated
+from toolgen.backends.common.shapes import repeated
+from toolgen.backends.dsp.kernel import WORD, in_batches, new_code
 from toolgen.backends.portable import movement as portable
 
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")

@@ -10,7 +10,8 @@ import numpy as np
 from toolgen.asm import Code, Routine
 from toolgen.backends.common.emitter import STORES
 from toolgen.backends.common.pool import DIVISOR, END, OUTPUT, ROWS, RowPool
-from toolgen.backends.dsp.kernel import LARGEST_OFFSET, WORD, DspKernel, new_code, repeated
+from toolgen.backends.common.shapes import repeated
+from toolgen.backends.dsp.kernel import LARGEST_OFFSET, WORD, DspKernel, new_code
 from toolgen.backends.dsp.lanes import Extremes, HalfSums, Lanes, Sums, Word, for_words, take_all
 from toolgen.backends.dsp.requantisers import Clamp
 from toolgen.backends.kernel import EmitContext

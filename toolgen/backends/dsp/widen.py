@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from toolgen.asm import Code, Pointer
 from toolgen.backends.common.emitter import LOADS
+from toolgen.backends.common.shapes import repeated
 from toolgen.backends.dsp.filters import PAIRED_FLIP
-from toolgen.backends.dsp.kernel import WORD, in_batches, repeated
+from toolgen.backends.dsp.kernel import WORD, in_batches
 
 LOADS_IN_A_ROW = 4
 

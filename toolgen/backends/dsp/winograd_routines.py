@@ -23,9 +23,10 @@ import numpy as np
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.common.emitter import LOADS, STORES
 from toolgen.backends.common.line_buffer import Columns, Layout
+from toolgen.backends.common.shapes import repeated
 from toolgen.backends.dsp.addition import Adder
 from toolgen.backends.dsp.gemm import FILTERS, OUTPUT, REGISTERS, TILES, WINDOWS
-from toolgen.backends.dsp.kernel import WORD, new_code, repeated
+from toolgen.backends.dsp.kernel import WORD, new_code
 from toolgen.backends.dsp.requantisers import Requantiser, Sum
 
 OUTPUTS, PRODUCTS, LEAST_BITS = 4, 6, 3  # of a quad, which is what one transform serves

@@ -14,12 +14,12 @@ from toolgen.backends.common import refit
 from toolgen.backends.common.affine_add import AffineAdd
 from toolgen.backends.common.convolution import Convolution, InPlace, Line
 from toolgen.backends.common.line_buffer import Buffered
-from toolgen.backends.common.shapes import ConvLayer, has_symmetric_weights
+from toolgen.backends.common.shapes import ConvLayer, has_symmetric_weights, repeated
 from toolgen.backends.common.tiling import Tiling
 from toolgen.backends.helium import gemm, gemm_tiling
 from toolgen.backends.helium.addition import Residual
 from toolgen.backends.helium.gemm_routine import LONGEST_UNROLLED_WINDOW
-from toolgen.backends.helium.lines import WORD_BYTES, Sheared, repeated
+from toolgen.backends.helium.lines import WORD_BYTES, Sheared
 from toolgen.backends.helium.scaling import Factors, Scaling
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.ir import Array, Node, Rounding, ops
@@ -35,9 +35,8 @@ LARGEST_STRIDED_BUFFER = 16 * 1024
 @lru_cache(maxsize=4)
 def rescaling(node: Node) -> tuple[Factors, Scaling, bool] | None:
     """With whether the sums need 64 bits. Each candidate for a node asks."""
-    op, dtype = node.op, node.inputs[0].dtype
+    op, largest = node.op, node.sums.largest
     assert isinstance(op, ops.Conv | ops.Linear)
-    largest = op.largest_sums(dtype)
     is_long = op.requant.rounding is Rounding.SINGLE and bool(largest.max() > INT32_MAX)
     factors = Factors.of_long_sums(op.requant, largest) if is_long else Factors.of(op.requant)
     return (factors, Scaling.of(op.requant, factors, largest), is_long) if factors else None
@@ -50,7 +49,7 @@ def shortest_rescaling(node: Node) -> tuple[Factors, Scaling, bool]:
     assert found and isinstance(op, ops.Conv | ops.Linear)
     is_long = found[1].shifts_right or not found[1].output.fits_16_bits
     is_worth_it = is_long and node.output.size >= refit.FEWEST_PIXELS * node.output.shape[-1]
-    fit = Scaling.refitted(op.requant, op.sums(node.inputs[0].dtype)) if is_worth_it else None
+    fit = Scaling.refitted(op.requant, node.sums) if is_worth_it else None
     return (*fit, False) if fit else found
 
 
@@ -105,12 +104,22 @@ class OnGemm(Convolution):
         return gemm.chunk_elements(self.x.dtype.itemsize, self.rescaling[2])
 
     @cached_property
-    def starts(self) -> list[int]:
-        """Those of the fewest chunks that cover a window."""
+    def _covering(self) -> list[int]:
+        """The starts of the fewest chunks that cover a window."""
         starts, lanes = [0], self.chunk_elements
         while (beyond := np.searchsorted(self.places, starts[-1] + lanes)) < self.places.size:
             starts.append(int(self.places[beyond]))
         return starts
+
+    @property
+    def has_odd_tap(self) -> bool:
+        """Whether a depthwise window's last tap would be alone in a chunk, as the 9th is at 16 bits."""
+        is_depthwise = self.spans_groups and self.channels == self.layer.groups and not self.rescaling[2]
+        return is_depthwise and self._covering[-1] == self.places[-1] > 0
+
+    @property
+    def starts(self) -> list[int]:
+        return self._covering[: -1 if self.has_odd_tap else None]
 
     @cached_property
     def shape(self) -> gemm.Gemm:
@@ -122,14 +131,14 @@ class OnGemm(Convolution):
             scaling = replace(
                 scaling, has_idle_multiplier=True, is_uniform=is_uniform, addend=scaling.addend * (not is_uniform)
             )
-        elif len(self.starts) == 1 and scaling.shifts_right:
+        elif len(self.starts) <= gemm_tiling.LONGEST_PIPELINED_WINDOW and scaling.shifts_right:
             scaling = replace(scaling, has_idle_multiplier=True)
         groups = (self.channels // self.layer.groups, self.window_strides[1]) if self.spans_groups else (0, 0)
         is_half = self.places[-1] - self.starts[-1] < gemm.HALF_CHUNK < self.chunk_elements and not self.spans_groups
         return gemm.Gemm(
             tuple(start * size for start in self.starts), self.panel_channels, 0, self.byte_strides[2],
             self.channels * self.y.dtype.itemsize, scaling, size, long_sums, *groups, residual, self.schedule.shared,
-            ends_in_half=bool(is_half),
+            ends_in_half=bool(is_half), odd_tap=int(self.places[-1]) * size * self.has_odd_tap,
         )  # fmt: skip
 
     def tiling(self, channels: int, line: Line) -> Tiling:
@@ -138,11 +147,13 @@ class OnGemm(Convolution):
         return gemm_tiling.choose(replace(self.shape, channels=channels, pixels=pixels), runs, self.tile_target)
 
     def pack(self, channels: slice, tiling: Tiling) -> list[Array]:
-        weights, starts = self.layer.op.weights[channels], np.array(self.starts)
+        weights, starts = self.layer.op.weights[channels], np.array(self._covering)
         chunk_of = np.searchsorted(starts, self.places, side="right") - 1
         filters = np.zeros((len(weights), len(starts), self.shape.chunk_weights), INT8)
         filters[:, chunk_of, self.places - starts[chunk_of]] = weights.swapaxes(1, 2).reshape(len(weights), -1)
         parameters = [each[channels] for each in self._parameters]
+        if self.has_odd_tap:
+            filters, parameters = filters[:, :-1], [filters[:, -1, 0].astype("<i4"), *parameters]
         tile = gemm.Tile(tiling.pixels, tiling.channels)
         return gemm.pack(replace(self.shape, channels=len(weights)), tile, filters, parameters)
 
@@ -207,7 +218,7 @@ class Windowed(OnGemm, Buffered):
         lanes = self.chunk_elements
         if self.starts != list(range(0, len(self.starts) * lanes, lanes)) or len(self.starts) > LONGEST_UNROLLED_WINDOW:
             return 1
-        spare = self.starts[-1] + lanes - 1 - int(self.places[-1])
+        spare = max(self.starts[-1] + lanes - 1 - int(self.places[-1]), 0)
         return 1 + spare * self.element_bytes // self.byte_strides[2]
 
     @cached_property
@@ -245,7 +256,7 @@ class Interleaved(Windowed):
 
     @property
     def planes(self) -> tuple[int, int, int, int]:
-        return -(-self.channels // WORD_BYTES), 1, WORD_BYTES, repeated(self.op.input_zero_point)
+        return -(-self.channels // WORD_BYTES), 1, WORD_BYTES, repeated(self.op.input_zero_point, 1)
 
     @property
     def buffer_bytes(self) -> int:

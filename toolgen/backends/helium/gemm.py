@@ -60,6 +60,7 @@ class Gemm:
     neighbours: int = 1  # pixels that share a load of the input
     is_interleaved: bool = False  # each tap is a word of four depthwise channels, which the load separates
     ends_in_half: bool = False  # the last chunk has only 8 bytes, so two filters share its vector of weights
+    odd_tap: int = 0  # the offset of a depthwise tap that lies in no chunk, and is gathered from four channels at once
 
     @property
     def neighbour_step(self) -> int:
@@ -93,7 +94,7 @@ class Gemm:
     @property
     def parameter_bytes(self) -> int:
         """Of four channels' biases and factors."""
-        return VECTOR_BYTES * (1 + self.long_sums + self.scaling.operand_count - self.header_words)
+        return VECTOR_BYTES * (1 + bool(self.odd_tap) + self.long_sums + self.scaling.operand_count - self.header_words)
 
     @property
     def header_words(self) -> int:
@@ -154,7 +155,7 @@ def pack(gemm: Gemm, tile: Tile, filters: Array, parameters: list[Array]) -> lis
     parts: list[Array] = []
     apart = [] if gemm.has_parameters_apart else parts
     if gemm.header_words:
-        parameters, header = parameters[:1], parameters[1:]
+        parameters, header = parameters[: -gemm.header_words], parameters[-gemm.header_words :]
         apart += [values[:1] for values in header]
     for block in blocks(gemm, tile):
         for channels in block:

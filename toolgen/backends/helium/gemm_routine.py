@@ -12,7 +12,7 @@ from itertools import count, product
 from toolgen.asm import Code, Pointer
 from toolgen.backends.helium.gemm import LANES, Gemm, Tile, blocks, passes
 from toolgen.backends.helium.scaling import narrow_to, scale_long_sums, shift_long_sums
-from toolgen.backends.helium.vectors import VECTOR_BYTES, load_as, to_lanes
+from toolgen.backends.helium.vectors import VECTOR_BYTES, load_as, to_lanes, words_vector
 
 RESIDUAL = Pointer("r3")  # it arrives as the distance from the output, and then becomes a pointer
 PARAMETERS = Pointer("r3")  # if they lie apart from the weights; then there is no residual
@@ -55,6 +55,10 @@ class _Template:
         if gemm.channels % LANES:
             self.code.first_lanes(gemm.channels % LANES, 32)
         self.blocks = list(blocks(gemm, tile))
+        steps = sorted({block[0].step for block in self.blocks}) if gemm.odd_tap else ()
+        self.gathers = {
+            step: words_vector(self.code, [lane * step * gemm.group_stride for lane in range(LANES)]) for step in steps
+        }
         self.looped = gemm.channels // tile.channels  # so many blocks run in a loop; the others are unrolled
         if self.looped * len(gemm.chunks) * tile.pixels <= LONGEST_UNROLLED_CHANNELS or self.looped == 1:
             self.looped = 0
@@ -173,12 +177,12 @@ class _Template:
         """A block's dot products. Each vector but the last is scaled too."""
         for vector, channels in enumerate(self.blocks[block]):
             if vector:
-                self.scale(block, vector - 1, sums[vector - 1])
+                self.scale(pixels, block, vector - 1, sums[vector - 1])
             self.accumulate(dict(zip(pixels, sums[vector], strict=True)), channels, self.filters_of(block, vector))
 
     def finish(self, pixels: range, block: int, sums: Sums) -> None:
         gemm, code, vectors, output = self.gemm, self.code, self.blocks[block], self.gemm.scaling.output
-        offset = self.scale(block, len(vectors) - 1, sums[len(vectors) - 1])
+        offset = self.scale(pixels, block, len(vectors) - 1, sums[len(vectors) - 1])
         results = [(even, sums[1][index] if len(vectors) > 1 else None) for index, even in enumerate(sums[0])]
         places = [pixel * gemm.output_stride + vectors[0].start * gemm.output_size for pixel in pixels]
         if gemm.residual:
@@ -188,17 +192,28 @@ class _Template:
         for pixel, place, (store, x) in zip(pixels, places, stores, strict=True):
             code.store(store, x, self.pointer_for(pixel, self.outputs) + place, predicated=len(vectors[0]) < LANES)
 
-    def scale(self, block: int, vector: int, sums: list[str]) -> int:
+    def scale(self, pixels: range, block: int, vector: int, sums: list[str]) -> int:
         """Returns what is still to be added for the zero point."""
         parameters, offsets = self.parameters_of(block, vector), count(0, VECTOR_BYTES)
 
         def next_parameter() -> str:
             return self.code.load("vldrw.32", parameters + next(offsets))
 
+        if self.gemm.odd_tap:
+            self.add_odd_taps(dict(zip(pixels, sums, strict=True)), self.blocks[block][vector], next_parameter())
         bias = next_parameter()
         for x in sums:
             self.code(f"vadd.i32 {x}, {x}, {bias}")
         return self.gemm.scaling.apply(self.code, sums, iter(self.factor).__next__ if self.factor else next_parameter)
+
+    def add_odd_taps(self, sums: dict[int, str], channels: range, weights: str) -> None:
+        gemm, code, gather = self.gemm, self.code, self.gathers[channels.step]
+        for pixel, x in sums.items():
+            source = self.inputs[0] + pixel * gemm.pixel_stride + gemm.window_offset(channels[0]) + gemm.odd_tap
+            operands = f"{(taps := code.vector())}, [{source.register}, {gather}]"
+            code(f"{load_as(gemm.input_size, 32)} {operands}", predicated=len(channels) < LANES, access=source)
+            code(f"vmul.i32 {taps}, {taps}, {weights}")
+            code(f"vadd.i32 {x}, {x}, {taps}")
 
     def accumulate(self, sums: dict[int, str], channels: range, filters: Pointer) -> None:
         """Fill each pixel's vector."""
@@ -295,7 +310,7 @@ class _LongSums(_Template):
     def multiply(self, total: str, x: str, weights: str, is_first: bool, is_crossed: bool = False) -> None:
         self.code(f"vmlaldava.s16 {total}, {x}, {weights}")
 
-    def scale(self, block: int, vector: int, sums: list[str]) -> int:
+    def scale(self, pixels: range, block: int, vector: int, sums: list[str]) -> int:
         return 0  # `accumulate` has done it
 
     def accumulate(self, sums: dict[int, str], channels: range, filters: Pointer) -> None:

@@ -9,19 +9,15 @@ import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
 from toolgen.backends.common.line_buffer import Columns, Layout
+from toolgen.backends.common.shapes import repeated
 from toolgen.backends.helium.scaling import splat
-from toolgen.backends.helium.vectors import UNITS, VECTOR_BYTES, copy_run, lanes_reaching, to_lanes
+from toolgen.backends.helium.vectors import UNITS, VECTOR_BYTES, copy_run, lanes_reaching, words_vector
 from toolgen.ir import Array
 
 LARGEST_SCATTERED_UNIT = 4  # elements
 LARGEST_SHARED_PADDING = 4  # elements
 WORD_BYTES, UNROLLED_WORDS = 4, 8
 TARGET, SOURCE = Pointer("r0"), Pointer("r1")
-
-
-def repeated(byte: int) -> int:
-    """In each byte of a word."""
-    return (byte & 0xFF) * 0x01010101
 
 
 @dataclass(frozen=True)
@@ -102,9 +98,7 @@ def _fill(lines: Sheared, columns: Columns, blank: bool) -> Routine:
         else ""
     )
     if lines.offsets is not None:
-        offsets, words = code.vector(), lines.offsets.view("<u4").tolist()
-        for lanes in ((0, 2), (1, 3)):
-            to_lanes(code, {lane: code.temporary(words[lane]) for lane in lanes}, offsets)
+        offsets = words_vector(code, lines.offsets.view("<u4").tolist())
     parts = [
         _Columns(0, columns.left, neutral),
         _Columns(columns.left, columns.real, SOURCE),
@@ -143,7 +137,7 @@ def _copy_words(code: Code, lines: Sheared, part: _Columns) -> None:
             if isinstance(part.source, Pointer):
                 word = code.load("ldr", part.source + column * lines.pixel_bytes, code.accumulator())  # these rotate
             else:
-                word = code.number(repeated(lines.zero_point))
+                word = code.number(repeated(lines.zero_point, 1))
             code.store("str", word, TARGET + (part.first + column) * lines.column)
 
     turns = part.count // UNROLLED_WORDS

@@ -66,9 +66,16 @@ class Translator:
     def _is_short(self, term: Term) -> bool:
         return term.bounds.fit(16) and (self.width(term) <= 16 or term.is_constant)
 
+    def _short_multiplier(self, term: Term) -> int | None:
+        """If it is a product that a lane of 16 bits makes exactly."""
+        if self.lane != 16 or term.primitive != "high_product" or not term.operands[1].is_constant:
+            return None
+        multiplier, rest = divmod(term.operands[1].number, 1 << 16)
+        return None if rest or not self._is_short(term.operands[0]) or not term.bounds.fit(16) else multiplier
+
     def _width(self, term: Term) -> int:
         lane, primitive = self.lane, term.primitive
-        if not term.operands or primitive == "interpolate":
+        if not term.operands or primitive == "interpolate" or self._short_multiplier(term):
             return lane
         if primitive == "clamp":
             target = next(bits for bits in (8, 16, 32) if Interval.of(*term.parameter).fit(bits))
@@ -123,6 +130,8 @@ class Translator:
                 return step("vfma.f32 {0}, {1}, {2}", *vectors(rest[1]), *pair("multiply", x, rest[0]))
             case "int_add" if fused := self._accumulation(term, bits, odd):
                 return fused
+            case "high_product" if multiplier := self._short_multiplier(term):
+                return step("vqrdmulh.s16 {y}, {0}, {1}", *vectors(x), multiplier)
             case "int_multiply" if bits == 32 and all(map(self._is_short, term.operands)):
                 return step(f"vmull{'bt'[odd]}.s16 {{y}}, {{0}}, {{1}}", self.vector(x, 16), self.vector(rest[0], 16))
             case "select":
@@ -161,6 +170,8 @@ class Translator:
                 continue
             a, b = sorted(x.operands, key=self._is_uniform) if x.primitive == "int_multiply" else x.operands
             is_exact = bits == 32 and not term.wraps  # where saturation changes nothing
+            if bits == 16 and term.bounds.fit(16) and (multiplier := self._short_multiplier(x)):
+                return Step("vqrdmlah.s16 {0}, {1}, {2}", self.vector(other, 16), self.vector(a, 16), multiplier)
             if x.primitive == "int_multiply" and self._is_uniform(other):
                 mnemonic, operands = "vmlas", (a, b, other)
             elif x.primitive == "int_multiply" and self._is_uniform(b):
@@ -184,6 +195,8 @@ class Translator:
             return Step(
                 "vqadd.s16 {y}, {0}, {1}", self.vector(x.operands[0], 16), self._either(x.operands[1], 16, False)
             )
+        if self.lane == 16 and x.primitive == "shift_left" and not x.wraps and self._is_short(x.operands[0]):
+            return Step(f"vqshl.s16 {{y}}, {{0}}, #{min(x.operands[1].number, 15)}", self.vector(x.operands[0], 16))
         even = Step("vqmovnb.s32 {y}, {0}", self.vector(x, 32))
         return Step("vqmovnt.s32 {0}, {1}", even, self.vector(x, 32, True)) if self.lane == 16 else even
 

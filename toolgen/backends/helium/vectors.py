@@ -21,6 +21,13 @@ def to_lanes(code: Code, sums: Mapping[int, str], into: str) -> None:
             code(f"vmov {into}[{lane + 2}], {into}[{lane}], {sums[lane]}, {sums.get(lane + 2, sums[lane])}")
 
 
+def words_vector(code: Code, words: Sequence[int]) -> str:
+    vector = code.vector()
+    for lanes in ((0, 2), (1, 3)):
+        to_lanes(code, {lane: code.temporary(words[lane]) for lane in lanes}, vector)
+    return vector
+
+
 def dot_products(
     code: Code, left: Callable[[int], str], rights: Sequence[Callable[[int], str]], chunks: int,
     advance: Mapping[Pointer, int], bits: int = 8,

@@ -52,9 +52,8 @@ class Conv(Weighted):
         return on_maps(lambda x: F.conv2d(x if is_even else padded(x, window), weight, bias, *settings), x)
 
     def patches(self, x: Tensor) -> Tensor | None:
-        if self.groups > 1:
-            return None
-        window, maps = self.window, x if x.ndim == 4 else x.unsqueeze(2)
+        """The groups' are mixed, since neighbouring pixels are alike in much the same way in them all."""
+        window, maps = self.window, (x if x.ndim == 4 else x.unsqueeze(2)).unflatten(1, (self.groups, -1)).flatten(0, 1)
         return F.unfold(padded(maps, window), window.kernel, window.dilation, 0, window.stride).mT.flatten(0, 1)
 
     def lower(self, build: Builder, x: Value, weight: Weights, bias: Value) -> Value:

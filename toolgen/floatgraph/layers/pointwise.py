@@ -20,6 +20,8 @@ from toolgen.ir.ops.division import QUOTIENT_BITS
 from toolgen.ir.ops.elementwise import ADD_HEADROOM, WIDE_ADD_HEADROOM
 from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16
 
+LARGE_MAP = 4096  # elements, from which a sum of feature maps gives up its last bits for speed
+
 
 @dataclass(eq=False)
 class Activation(Layer):
@@ -110,8 +112,11 @@ class Function(Layer):
 def _add(build: Builder, left: Value, right: Value, sign: int) -> Value:
     headroom = WIDE_ADD_HEADROOM if INT16 in (left.tensor.dtype, right.tensor.dtype) else ADD_HEADROOM
     target = build.target.no_finer_than(max(left.q.scale, right.q.scale) / (1 << headroom - 1))
-    whole = left.tensor.dtype == right.tensor.dtype  # beside an int8, an int16's factor is too small to round
-    op = ops.Add.between(left.q, right.q, target.quant, sign, *target.bounds, target.dtype, headroom, whole)
+    if headroom == WIDE_ADD_HEADROOM and len(left.shape) == 4 and left.tensor.size >= LARGE_MAP:
+        sides = (left.q, left.tensor.dtype, 1), (right.q, right.tensor.dtype, sign)
+        op = ops.Add.in_halfwords(sides, target.quant, *target.bounds, target.dtype)
+    else:
+        op = ops.Add.between(left.q, right.q, target.quant, sign, *target.bounds, target.dtype, headroom)
     return build.apply(op, left, right, quant=target.quant)
 
 

@@ -32,7 +32,7 @@ class Weighted(Layer):
         return int(example(node).numel() * example(operands(node)[1])[0].numel())
 
     def patches(self, x: Tensor) -> Tensor | None:
-        """A row for each set of values that a filter meets, or None if the filters meet different ones."""
+        """A row for each set of values that a filter meets, if the layer can tell."""
         return None
 
 

@@ -207,6 +207,11 @@ def _simplified(term: Term) -> Term:
             return inner + (x.operands[1].number + n)
         case ("shift_left", int(n)) if inner and x.primitive == "shift_left" and x.operands[1].number + n < 32:
             return inner << x.operands[1].number + n
+        case ("high_product", int(n)) if inner and x.primitive == "shift_left" and not x.wraps:
+            if n == 1 << 30:
+                return inner << x.operands[1].number - 1
+            if not x.bounds.fit(16) and abs(n << x.operands[1].number) < 1 << 31:
+                return inner.with_("high_product", n << x.operands[1].number)
         case ("lookup", _) if inner and x.primitive == "int_add":
             table = replace(term.parameter, origin=term.parameter.origin + x.operands[1].number)
             return apply("lookup", INT32, inner, parameter=table)

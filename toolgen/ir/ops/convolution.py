@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -96,12 +95,10 @@ class Weighted(Op):
     def centred_weights(self) -> Array:
         return np.asarray(self.weights.astype(np.int16) - getattr(self, "weight_zero_point", 0))
 
-    def sums(self, dtype: np.dtype[Any]) -> Interval:
-        """Each channel's sum, bias included, for any input of this type."""
-        return Interval.of_type(dtype, self.input_zero_point).dot(self.centred_weights) + self.bias
-
-    def largest_sums(self, dtype: np.dtype[Any]) -> Array:
-        return self.sums(dtype).largest
+    def sums(self, x: Interval) -> Interval:
+        """Each channel's sum, bias included, for any input within these bounds."""
+        steps, window = x - self.input_zero_point, getattr(self, "window", None)
+        return (steps | 0 if window and window.padded else steps).dot(self.centred_weights) + self.bias
 
     def _result(self, x: Tensor, shape: Shape) -> TensorType:
         require_zero_point(self.input_zero_point, dtype=x.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ from toolgen.ir.tensor import INT8, QUANTISED, Quant, Tensor, TensorType, requir
 
 ADD_HEADROOM = 20  # ExecuTorch's left shift of both addends
 WIDE_ADD_HEADROOM = 15  # TFLM's, for int16
+SHORT_HEADROOM = 7  # takes an int8 to 16 bits
+FEW_UNITS = 2048
 MAX_INT8_OFFSET = 1 << 9  # ExecuTorch folds a constant addend into a zero point, which may then lie outside int8
 
 
@@ -48,13 +51,16 @@ class Add(Elementwise):
     @classmethod
     def between(
         cls, left: Quant, right: Quant, output: Quant, alpha: float = 1, low: int = LOWEST, high: int = HIGHEST,
-        dtype: np.dtype[Any] = INT8, headroom: int = ADD_HEADROOM, whole: bool = True,
+        dtype: np.dtype[Any] = INT8, headroom: int = ADD_HEADROOM,
     ) -> Add:  # fmt: skip
-        """left + alpha * right. With `whole`, the addends' factors are whole numbers, so only the last step rounds."""
-        finest = max(left.scale, abs(alpha) * right.scale) / (1 << (headroom - 1))
+        """left + alpha * right. The addends' factors are whole numbers if they can be, so only the last step rounds."""
+        finer, coarser = sorted((left.scale, abs(alpha) * right.scale))
+        finest = coarser / (1 << (headroom - 1))
+        if finest <= finer < FEW_UNITS * finest and 2 * finest < output.scale:  # so small a factor must not round
+            finest = finer / (finer // finest)
         multiplier = min(math.ceil(math.ldexp(finest / output.scale, 31)), INT32_MAX)
         unit = max(finest, math.ldexp(multiplier, -31) * output.scale)
-        fraction_bits = 0 if whole else 31 - headroom
+        fraction_bits = 0 if finer >= finest else 31 - headroom
         first, second = (
             Addend(
                 quant.zero_point,
@@ -64,6 +70,21 @@ class Add(Elementwise):
             for quant, weight in ((left, 1), (right, alpha))
         )
         return cls(first, second, Requant(wide(multiplier), wide(0), output.zero_point, low, high, dtype), headroom)
+
+    @classmethod
+    def in_halfwords(cls, sides: Sequence[tuple[Quant, np.dtype[Any], float]], output: Quant, *clamp: Any) -> Add:
+        """With no value beyond 16 bits, so that a vector holds twice as many. It keeps about 12 bits of the sum."""
+        steps = [(quant, weight, SHORT_HEADROOM * (dtype == INT8)) for quant, dtype, weight in sides]
+        finest = 1.001 * sum(abs(weight) * quant.scale / (1 << bits) for quant, weight, bits in steps) / output.scale
+        shift = max(math.frexp(finest)[1], 0)
+        multiplier = 1 << 14 if shift else math.ceil(finest * (1 << 15))  # one that is above 1 is a plain shift
+        unit = output.scale * math.ldexp(multiplier, shift + bool(shift) - 15)
+        first, second = (
+            Addend(quant.zero_point, round(weight * quant.scale / unit * 2.0 ** (15 - bits)) << 9 + bits, 0)
+            for quant, weight, bits in steps
+        )
+        requant = Requant(wide(min(multiplier << 16, INT32_MAX)), wide(shift + bool(shift)), output.zero_point, *clamp)
+        return cls(first, second, requant, SHORT_HEADROOM)
 
     def whole_factor(self, side: Addend) -> int | None:
         """The integer that this side is multiplied by, if its rescaling never rounds."""

@@ -88,7 +88,7 @@ def _linear(op: ops.Linear, builder: Builder, shape: Shape, x: Value) -> Value:
 def _weighted(
     operator: Operator, op: Weighted, builder: Builder, shape: Shape, x: Value, weights: Array, window: Window
 ) -> Value:
-    sum_type, bounds = INT32 if x.dtype == INT8 else INT64, op.sums(x.dtype)
+    sum_type, bounds = INT32 if x.dtype == INT8 else INT64, op.sums(Interval.of_type(x.dtype))
     _require(bounds.largest.max() < (INT32_MAX if sum_type == INT32 else _WIDE_SUM_LIMIT))
     _require(_never_wraps(op.requant, bounds))
     x, padding = _fit_window(

@@ -28,6 +28,7 @@ INT8_STEPS, INT16_STEPS = 255, 32767
 MOST_ROOM = {INT8_STEPS: 1, INT16_STEPS: 3}  # beyond the samples, in widths of their range
 WIDE_HEADROOM = 2  # int16 has a bit to spare in any case
 QUIET = 0.1  # of the mean peak
+TIE_SAMPLES = 10_000
 SURELY_ONE_SIGN = 50  # values, if none of so many has the other
 
 
@@ -65,8 +66,16 @@ class Calibration:
                 observer = pt2e.MinMaxObserver(**ACTIVATIONS)
                 observer(torch.tensor(self._with_tails(nodes, INT8_STEPS), dtype=torch.float32))
             scale, zero_point = observer.calculate_qparams()
-            self._int8[nodes] = Quant(float(scale), int(zero_point)) if scale > 2 * SMALLEST_SCALE else UNSEEN
+            quant = Quant(float(scale), int(zero_point)) if scale > 2 * SMALLEST_SCALE else UNSEEN
+            self._int8[nodes] = self._clear_of_ties(quant, nodes[0]) if nodes[0] in self.program.inputs else quant
         return self._int8[nodes]
+
+    def _clear_of_ties(self, quant: Quant, node: fx.Node) -> Quant:
+        """Pixels scaled to -1..1 would each lie half-way between two steps, and round worst. One step fewer helps."""
+        samples = self.observed.evidence.calls.inputs[self.program.inputs.index(node)]
+        steps = samples.ravel()[:: samples.size // TIE_SAMPLES + 1] / quant.scale
+        is_tied = np.mean(np.abs(steps - np.rint(steps)) > 0.45) > 0.75
+        return Quant(quant.scale * INT8_STEPS / (INT8_STEPS - 1), quant.zero_point) if is_tied else quant
 
     def _is_probed(self, nodes: tuple[fx.Node, ...]) -> bool:
         """Whether probes widen their range. A histogram would give those up as outliers."""
