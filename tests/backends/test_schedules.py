@@ -154,6 +154,21 @@ def test_the_kernels_that_need_no_scratch(seed, monkeypatch):
     check_on_target(graph, interrupts=True, **M4)
 
 
+@pytest.mark.parametrize("seed", range(2 * FACTOR))
+def test_a_pointwise_layer_writes_into_the_next_one_s_line_buffer(seed, monkeypatch):
+    """Tall enough for the lines to drift all the way, and be filled afresh."""
+    net, outputs = TrainedNet(seed, stock=seed % 2 == 0), []
+    for size, kernel, stride in (((40, 7), 3, 1), ((9, 26), 3, 2), ((6, 12), 5, 1), ((3, 3), 3, 1)):
+        x = net.conv(net.input(net.pick(1, 2), *size, net.pick(3, 8, 20)), net.pick(5, 8, 18))
+        edges = (kernel // 2,) * 2
+        outputs.append(net.conv(x, x.shape[3] * net.pick(1, 2), (kernel,) * 2, (stride,) * 2, edges, groups=x.shape[3]))
+    monkeypatch.setattr("toolgen.backends.expansion_fusion.pays", lambda *_: True)
+    monkeypatch.setattr("toolgen.backends.expansion_fusion.cheapest", lambda offers, _: net.pick(*offers))
+    graph = net.finish(*outputs, net.table(net.input(1, 99, 99, 4)))  # so large that no fusion grows the arena
+    assert [kernel for _, kernel in kernels_of(graph, **M4)].count("dsp_pointwise_depthwise_s8") >= 4
+    check_on_target(graph, interrupts=True, **M4)
+
+
 @pytest.mark.parametrize("is_read_again", [False, True])
 def test_a_depthwise_layer_of_two_long_rows_needs_little_more_than_its_input(is_read_again):
     net = TrainedNet(stock=is_read_again)

@@ -53,6 +53,14 @@ def add(net):
     return ops.Add(*sides, net.extreme_requant(99 << headroom), headroom), *operands
 
 
+def add_in_halfwords(net):
+    operands, dtype = net.operands(), net.pick(INT8, INT16)
+    quants = [ir.Quant(net.rng.uniform(0.2, 2) / _top(x), net.within(x.dtype) * (x.dtype == INT8)) for x in operands]
+    sides = [(quant, x.dtype, net.pick(1, -1)) for quant, x in zip(quants, operands, strict=True)]
+    output = ir.Quant(net.pick(0.3, 1.1, 5) / np.iinfo(dtype).max, net.between(-128, 60) * (dtype == INT8))
+    return ops.Add.in_halfwords(sides, output, net.pick(-32768, 0), 32767, dtype), *operands
+
+
 def mul(net):
     a, b = net.operands()
     return ops.Mul(net.within(a.dtype), net.within(b.dtype), net.extreme_requant(_top(a, b))), a, b
@@ -84,7 +92,7 @@ def dividing_quantize(net):
     return ops.DividingQuantize(quant, dtype), halves
 
 
-MAKERS = (add, mul, prelu, requantize, squash, dividing_quantize)
+MAKERS = (add, add_in_halfwords, mul, prelu, requantize, squash, dividing_quantize)
 
 
 def extreme_graph(seed, rounds):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from toolgen.backends.chain_fusion import find_chains
+from toolgen.backends.expansion_fusion import find_expansions
 from toolgen.backends.kernel import Kernel
 from toolgen.backends.residual_fusion import Fusion, find_fusions, with_fusions
 from toolgen.backends.selection import cheapest, choose, offers_for, partition
@@ -60,6 +61,8 @@ class Compilation:
     def _with_fusions(self) -> Compilation:
         is_library = any(backend.preferred for backend in self.backends)  # the user asked for its own layers
         fused = self._fused("residuals", [] if is_library else find_fusions(self.graph, self.offers, self.target))
+        pairs = [] if is_library else [*find_expansions(fused.graph, fused.kernels, self.backends, self.target)]
+        fused = fused._fused("expansions", pairs) if pairs else fused
         return fused._fused("chains", find_chains(fused.graph, fused.kernels, self.backends, self.target))
 
     def _fused(self, phase: str, fusions: list[Fusion]) -> Compilation:

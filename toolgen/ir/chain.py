@@ -40,6 +40,11 @@ class Chain(Op, storable=False):
         return np.asarray(result)
 
 
+class PointwiseDepthwise(Chain, storable=False):
+    def macs(self, inputs: tuple[Tensor, ...], output: Tensor) -> int:
+        return sum(node.macs for node in self.nodes)
+
+
 class ElementwiseChain(Chain, storable=False):
     @classmethod
     def of(cls, nodes: Sequence[Node]) -> ElementwiseChain:

@@ -88,6 +88,7 @@ class Convolution(ResidualHost):
     largest_tile: ClassVar[int]  # in pixels
     spans_groups = False  # one call can make several groups
     can_share = True  # its routines can take the parameters apart from the weights
+    staged_name, scratch_start = "staged", 0  # for a layer that shares its C function with another
 
     def __init__(
         self, node: Node, target: Target, residual: AffineAdd | None = None, schedule: Schedule | None = None
@@ -266,7 +267,17 @@ class Convolution(ResidualHost):
         cycles += target.code.code_stalls(in_turn, line.rows * runs.total())
         return Cost(cycles, code, constants, self.scratch_bytes)
 
+    @property
+    def output_step(self) -> int:
+        """In elements, from one pixel to the next."""
+        return self.channels
+
     def emit(self, context: EmitContext) -> str:
+        start, products = self.prepare(context)
+        return start + self.walk(context, self.row_line if context.by_rows else self.lines[0], products)
+
+    def prepare(self, context: EmitContext) -> tuple[str, Products]:
+        """The C that stages the filters, and what makes the C for the products."""
         line = self.row_line if context.by_rows else self.lines[0]
         stored = [_Stored.of(self, panels, context) for panels in self.panels(line)]
 
@@ -275,30 +286,31 @@ class Convolution(ResidualHost):
 
         start = ""
         if self.schedule.staged:
-            start = f"int8_t *staged = {plus('(int8_t *)scratch', round_up(self.buffer_bytes, 4))};\n"
+            place = plus("(int8_t *)scratch", self.scratch_start + round_up(self.buffer_bytes, 4))
+            start = f"int8_t *{self.staged_name} = {place};\n"
         if self.schedule.staged and not self.schedule.panel:
             copy = self._copy(context, stored[0].panels, stored[0].names[0])
             start += f"if (row == 0) {{\n{indent(copy)}}}\n" if context.by_rows else copy
-        return start + self.walk(context, line, products)
+        return start, products
 
     def _copy(self, context: EmitContext, panels: Panels, filters: str) -> str:
         stage = self.stage(self._staged_bytes(panels))
         assert stage
         function = context.routine("stage", "void *target, const void *filters, int count", stage.routine.text)
-        return f"{function}(staged, {filters}, {stage.tiles});\n"
+        return f"{function}({self.staged_name}, {filters}, {stage.tiles});\n"
 
     def _calls(self, context: EmitContext, stored: _Stored, pixels: int, windows: str, output: str) -> str:
         schedule, (pixel_stride, group_stride), panels = self.schedule, self.window_strides, stored.panels
 
         def one(at_windows: str, at_output: str, at_filters: str, at_parameters: str) -> str:
-            copy, filters = "", plus("staged" if schedule.staged else stored.names[0], at_filters)
+            copy, filters = "", plus(self.staged_name if schedule.staged else stored.names[0], at_filters)
             if schedule.staged and schedule.panel:
-                copy, filters = self._copy(context, panels, plus(stored.names[0], at_filters)), "staged"
+                copy, filters = self._copy(context, panels, plus(stored.names[0], at_filters)), self.staged_name
             extra = TO_RESIDUAL if self.residual else None
             if schedule.shared:
                 extra = "const void *parameters", plus(stored.names[1], at_parameters)
             pointers = plus(windows, at_windows), plus(plus(output, panels.starts[0]), at_output), filters
-            strides = pixel_stride, self.channels
+            strides = pixel_stride, self.output_step
             return copy + panels.tiling.emit(context, self.kind, pixels, *pointers, strides, extra)
 
         steps = group_stride * (self.layer.groups > 1), panels.starts.step, stored.sizes[0], stored.sizes[-1]

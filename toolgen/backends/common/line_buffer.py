@@ -231,6 +231,10 @@ class Buffered(Convolution):
         function = context.routine(stem, parameters, self.layout.fill(columns, not row).text)
         return f"{function}({line}, {row});" if row else f"{function}({line});"
 
+    def bring_in(self, context: EmitContext, columns: Columns, line: str, row: str, offset: str) -> str:
+        """Fill a line from the input's row of that number."""
+        return self._fill(context, columns, line, plus(row_pointer(self.node, context, 0, row), offset))
+
     def slide(self, context: EmitContext, columns: Columns, offset: str, lines: int = 0) -> str:
         """Bring in the rows that an output row needs and the buffer lacks, or else so many lines."""
         window, (batch, height, *_) = self.window, self.x.shape
@@ -238,7 +242,7 @@ class Buffered(Convolution):
         source = minus(f"{times('y', window.stride[0])} + {times('line', self.row_step)}", window.before[0])
         row = "source" if batch == 1 else f"((unsigned)row / {self.y.shape[1]} * {height} + source)"
         line = f"windows + {times('line', self.layout.drift)}"
-        body = self._fill(context, columns, line, plus(row_pointer(self.node, context, 0, row), offset))
+        body = self.bring_in(context, columns, line, row, offset)
         if self.layer.pads_rows:
             blank = self._fill(context, columns, line)
             body = f"if (source < {height}) {{\n{indent(body)}\n}} else {{\n{indent(blank)}\n}}"

@@ -47,6 +47,11 @@ class Gemm:
     # If it adds a residual: the last stage of that addition, whose offset and two factors then end the header.
     residual: Requantiser | None = None
     has_parameters_apart: bool = False  # the header, biases and parameters have a pointer of their own
+    channel_stride: int = 0  # in the output, if the channels are not adjacent
+
+    @property
+    def channel_step(self) -> int:
+        return self.channel_stride or self.requantiser.size
 
     def with_header(self) -> Gemm:
         requantiser = self.requantiser

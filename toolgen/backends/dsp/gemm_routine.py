@@ -40,7 +40,7 @@ class Template:
         self.is_thrifty, self.counts_channels = thrifty, spare > 0  # in a register
         self.stride = gemm.weight_bytes + gemm.parameter_bytes * (not gemm.has_parameters_apart)
 
-        size = gemm.requantiser.size
+        size = gemm.channel_step
         whole, rest = divmod(gemm.channels, channels)
         with self.code.stack_loop(
             TILES, {WINDOWS: pixels * gemm.windows.pixel_stride, OUTPUT: pixels * gemm.output_stride}
@@ -125,7 +125,7 @@ class Template:
             with self.loop(iterations, advance, self.depth_in_register):
                 steps(range(rest, rest + self.unroll))
         parameters = apart() + bias_bytes if is_apart else weights + channels * gemm.weight_bytes
-        size = gemm.requantiser.size
+        size = gemm.channel_step
         output = self.finish(sums, OUTPUT + first * size, ahead * size, parameters)
         if self.output_slot and moves_on:
             self.move_output(output, (ahead + channels) * size)
@@ -202,7 +202,7 @@ class Template:
 
         def requantised(channel: int) -> Results:
             results = requantiser.emit(code, sums[channel], partial(fetch, channel))
-            return {pixel * gemm.output_stride + channel * size: x for pixel, x in enumerate(results)}
+            return {pixel * gemm.output_stride + channel * gemm.channel_step: x for pixel, x in enumerate(results)}
 
         # Loads in a row are quicker, so as many channels' parameters as the registers hold come at once.
         if isinstance(requantiser, Short) and not self.is_thrifty:

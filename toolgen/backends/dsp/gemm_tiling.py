@@ -10,7 +10,7 @@ from toolgen.backends.common.convolution import Encoding
 from toolgen.backends.common.tiling import Tiling, best_tiling
 from toolgen.backends.dsp.gemm import Gemm
 from toolgen.backends.dsp.gemm_routine import Template
-from toolgen.backends.dsp.kernel import LARGEST_OFFSET, WORD
+from toolgen.backends.dsp.kernel import LARGEST_OFFSET
 from toolgen.target import Cost, Target
 
 LOOP_CYCLES = 7
@@ -37,7 +37,7 @@ def choose(gemm: Gemm, pixels: int, runs: int, target: Target) -> Tiling:
             repeats = runs * (pixels // tile if count == tile else 1)
             return _routine(gemm, min(channels, gemm.channels), count, repeats, target)
 
-        if (tile - 1 + stretches) * gemm.output_stride + WORD * channels * MOST_COPIES <= LARGEST_OFFSET:
+        if _is_within_reach(gemm, tile + stretches, channels):
             with suppress(OutOfRegisters):
                 (tiling := Tiling(tile, channels, size, render, stretches=stretches)).calls(pixels)
                 return [tiling]
@@ -46,6 +46,11 @@ def choose(gemm: Gemm, pixels: int, runs: int, target: Target) -> Tiling:
     tilings = [each for tile, channels in tiles for each in fitting(min(tile, pixels), channels)]
     tilings += fitting(3, 2, stretches=True) if (3, 2) in tiles and pixels % 3 == 1 else []
     return best_tiling(tilings or fitting(1, 2), pixels, runs, target)
+
+
+def _is_within_reach(gemm: Gemm, pixels: int, channels: int) -> bool:
+    """Whether offsets from one pointer reach so many outputs."""
+    return (pixels - 1) * gemm.output_stride + channels * gemm.channel_step <= LARGEST_OFFSET
 
 
 @cache
@@ -70,6 +75,7 @@ def _routine(gemm: Gemm, channels: int, pixels: int, tiles: int, target: Target)
             n
             for n in range(2, MOST_COPIES + 1)
             if gemm.channels // channels % n == 0 and n * routines[0].size < LONGEST_COPIES
+            if _is_within_reach(gemm, pixels, n * channels)
         )
         routines += [_render(gemm, channels, pixels, steps, copies) for copies in short]
     return min(routines, key=lambda each: target.objective(Cost(each.call_cycles(target, tiles), each.size)))

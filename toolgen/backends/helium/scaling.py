@@ -212,7 +212,10 @@ def limit(code: Code, x: str, low: int, high: int, bits: int = 8) -> None:
     top = 1 << bits - 1
     for operation, bound, needed in (("vmax", low, low > -top), ("vmin", high, high < top - 1)):
         if needed:
-            code(f"{operation}.s{bits} {x}, {x}, {splat(code, bound, bits)}")
+            # A zero made by `veor` leaves the multiplier free.
+            code(
+                f"{operation}.s{bits} {x}, {x}, {splat(code, bound, bits) if bound else code.new('veor', f'{x}, {x}')}"
+            )
 
 
 def splat(code: Code, value: int, bits: int) -> str:
