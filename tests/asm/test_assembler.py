@@ -18,7 +18,7 @@ def test_a_store_waits_for_both_halves_of_a_long_sum():
 
 
 def test_an_independent_instruction_fills_a_stall():
-    assert scheduled("vmlava.s8 r4, q0, q1", "vmlava.s8 r6, q2, q3", "str r5, [r0]")[1] == "str"
+    assert scheduled("vmlava.s8 r4, q0, q1", "vmlava.s8 r6, q2, q3", "str r5, [r0]", "str r7, [r1]")[1] == "str"
 
 
 @pytest.mark.parametrize("lines", [

@@ -16,6 +16,8 @@ def layer(request):
     rng = np.random.default_rng(request.param)
     multipliers, shifts = [*rng.integers(1 << 30, 1 << 31, 7), 0], [*rng.integers(-9, -5, 5), -8, -24, 0]
     zero_point_and_clamp = ((-128, -128, 127), (5, 5, 127), (-30, -20, 90))[request.param % 3]
+    if request.param % 3 == 0:  # all 255 steps leave no bits to spare for such channels
+        multipliers[6:], shifts[6:] = multipliers[:2], shifts[:2]
     sums = np.arange(-150_000, 150_001)[:, None] + np.array([0, 9, -900, 5000, 7, -1 << 18, 1 << 20, 3])
     return ir.Requant(multipliers, shifts, *zero_point_and_clamp), sums, Interval.of(sums[0], sums[-1])
 

@@ -74,7 +74,8 @@ class _Staircases:
         self.short = clamp(steps - 1, 0, width) << gain, np.where(is_missed, levels << point, FAR)
         slopes = wide(np.ldexp(multipliers.astype(np.float64), shifts + point - 31 - gain))
         gentle = (1 << point) // (2 * self.width + 512)  # where it is flat, any will do that lets an offset reach it
-        self.slopes = np.minimum(np.where((is_reached & is_missed).any(1, keepdims=True), slopes, gentle), INT32_MAX)
+        flat = np.maximum(gentle, slopes * ~is_reached.any(1, keepdims=True))  # what never fires may go far below
+        self.slopes = np.minimum(np.where((is_reached & is_missed).any(1, keepdims=True), slopes, flat), INT32_MAX)
         self.offsets, self.multipliers = np.zeros((2, len(low)), INT64)
 
     def fit(self, constant: int, channels: Array, rounds: Sequence[tuple[int, int]] = ROUNDS) -> list[int]:
