@@ -50,6 +50,7 @@ CASES = {
     "ties that do not": (ensemble.RandomForestClassifier(10), X, TWO),
     "boosting": (ensemble.GradientBoostingClassifier(n_estimators=6), X, TWO),
     "two targets": (scaled(ensemble.ExtraTreesRegressor(4)), X, np.column_stack([VALUES, CLASSES / 1e3])),
+    "linear svm": (svm.LinearSVC(), X, CLASSES),
     "isolation": (ensemble.IsolationForest(n_estimators=2, max_samples=16), X, None),
     "xgboost": (xgboost.XGBClassifier(**ONE_THREAD), GAPS, CLASSES),
     "lightgbm": (lightgbm.LGBMClassifier(**ONE_THREAD, learning_rate=0.5, verbose=-1), GAPS, TWO),

@@ -8,9 +8,10 @@ import pytest
 from onnx import numpy_helper
 
 from tests.support import replays
-from tests.support.nets import check_on_target, kernels_of
+from tests.support.nets import check_on_target, kernels_of, options_for
 from tests.support.onnx_files import Net, run_onnxruntime
 from toolgen import ir
+from toolgen.backends.common.trees import BranchingTrees
 from toolgen.importers.replay import forest
 from toolgen.ir import GraphError
 from toolgen.support.errors import ToolgenError
@@ -103,6 +104,18 @@ def test_the_target_equals_the_reference(forests, kernels, board):
     graph, samples, _ = forests
     assert {kernel for _, kernel in kernels_of(graph, kernels, board)} == {f"{kernels}_trees"}
     check_on_target(graph, samples, kernels=kernels, board=board, interrupts=True)
+
+
+@pytest.mark.parametrize("thresholds", [np.arange(16) + 0.5, [0.5], np.arange(256, 512), np.arange(1, 9) * 1e-45])
+def test_limits_on_a_grid_need_no_search(thresholds, tmp_path):
+    rng, net, graph, thresholds = np.random.default_rng(2), Net(), ir.Graph(), np.float32(thresholds)
+    fields = random_trees(rng, "target", 12, 6, lambda _: {0: rng.integers(99)}, thresholds)
+    fields["nodes_modes"] = ["LEAF" if mode == "LEAF" else "BRANCH_LEQ" for mode in fields["nodes_modes"]]
+    path = net.save(tmp_path / "model.onnx", net.TreeEnsembleRegressor(net.input("x", ["n", WIDTH]), **fields))
+    graph.inputs = [ir.Port(x := ir.Tensor((50, WIDTH), np.dtype("f")), (0, 1))]
+    graph.outputs = [ir.Port(graph.add(operator_of(path), x), (0, 1))]
+    assert len(BranchingTrees(graph.nodes[0], options_for("helium").target).searched) <= 1  # a lone leaf's limit is 0
+    check_on_target(graph, [[rows] for rows in hard_inputs(rng, np.concatenate([thresholds, SPECIAL]), 4, 50)])
 
 
 def test_many_features_and_many_limits_of_one():

@@ -11,7 +11,7 @@ from tests.tflite.float_cases import CASES, build
 from toolgen import ir, pte
 from toolgen.importers.tflite import file
 from toolgen.importers.tflite.call import integer_rule, rule
-from toolgen.importers.tflite.importer import RECURRENT, to_graph
+from toolgen.importers.tflite.importer import to_graph
 from toolgen.importers.tflite.replay import importer
 from toolgen.importers.tflite.replay.call import replay_rule
 
@@ -64,7 +64,7 @@ def test_operator(name, tmp_path):
             replays.assert_close(run(importer.load(path), samples), expected(name, data, samples), what=path.name)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in RECURRENT])
+@pytest.mark.parametrize("name", CASES)
 def test_operator_as_a_mixed_file_has_it(name):
     for seed in range(12 if any(word in name for word in MANY_FORMS) else 3):
         data, samples = build(name, seed)

@@ -8,7 +8,9 @@ from tests.support import replays
 from tests.support.tflite_files import run_litert
 from tests.support.torch_models import sqnr
 from tests.tflite.float_cases import CASES, Case, build
+from toolgen import ir
 from toolgen.importers.tflite import file
+from toolgen.importers.tflite.importer import to_graph
 from toolgen.importers.tflite.replay import call, importer
 from toolgen.support.errors import ToolgenError
 
@@ -34,7 +36,9 @@ def test_a_hybrid_layer_reads_its_weights_as_litert_does(name, type, tmp_path):
     f = Hybrid(1, type, 20 * (name in IGNORE_ZERO_POINTS))
     (path := tmp_path / "hybrid.tflite").write_bytes(data := f.finish(CASES[name](f, name)))
     samples = [[draw() for draw in f.draws] for _ in range(3)]
-    assert sqnr(np.array(run_litert(data, samples)), np.array(replays.replayed(importer.load(path), samples))) > 30
+    expected, mixed = np.array(run_litert(data, samples)), ir.Reference(to_graph(file.parse(data), name))
+    assert sqnr(expected, np.array(replays.replayed(importer.load(path), samples))) > 30
+    assert name == "EMBEDDING_LOOKUP" or sqnr(expected, np.array([mixed.run(x) for x in samples])) > 30
 
 
 def source(folder, data, samples):

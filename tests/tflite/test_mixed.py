@@ -9,6 +9,7 @@ from tests.support.target import run_on_target
 from tests.support.tflite_files import File, run_litert, run_tflm, schema
 from tests.support.torch_models import sqnr
 from tests.tflite.cases import CASES, Maker
+from tests.tflite.float_cases import CASES as FLOAT_CASES
 from tests.tflite.float_cases import Case, picked_rows
 from toolgen import ir, pte
 from toolgen.importers.tflite import file, importer
@@ -71,6 +72,18 @@ def test_a_spectrum_a_volume_and_a_mask_run_on_the_target(board, kernels):
     for sample, outputs, expected in zip(samples, results, run_litert(data, samples), strict=True):
         assert ir.reference.outputs_match(ir.Reference(graph).run(sample), outputs)
         assert min(map(sqnr, expected, outputs)) > 35
+
+
+@pytest.mark.parametrize("name", ["UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF"])
+def test_integer_layers_stay_exact_beside_a_recurrent_float_one(name):
+    m, f = Maker(0), Case(1)
+    f.graph, f.model, f.inputs = m.graph, m.model, m.inputs
+    logits = dense(m, m.op("QUANTIZE", [m.input((1, 8))], m.y((1, 8), type="int8")), 6)
+    data, samples = m.finish(logits, FLOAT_CASES[name](f, name)), m.samples(4)
+    results = run_on_target(pte.write(graph_of(data)), samples)
+    for (exact, real), expected in zip(results, run_tflm(data, samples), strict=True):
+        np.testing.assert_array_equal(exact, expected[0])
+        np.testing.assert_allclose(real, expected[1], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["GELU", "EXP", "LOG"])

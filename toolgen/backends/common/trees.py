@@ -8,7 +8,8 @@ own limit's, which fits an instruction of two bytes because ranks are counted af
     cmp   r1, #97
     bhi   3f               unsigned, so NaN is above; a node that sends it below is signed
 
-So a node takes about 9 bytes of code and 4 for its limit, which boosted trees share between many nodes.
+So a node takes about 9 bytes of code and 4 for its limit, which boosted trees share between many nodes. The limits of
+small whole numbers differ in only a few bits. Those bits of the feature then serve as its rank, with no search.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ MAX_WORDS = 1024  # that a long load reaches
 MAX_TREE_NODES = 50_000  # that a conditional branch crosses
 ACCUMULATORS = ("r9", "r10", "r11")  # for the first columns
 BYTES_PER_INSTRUCTION = 2.3
+FIND_NAN = ("cmp r6, r1, lsl #1", "sbcs r5, r5")  # all ones if r1 is one
 
 
 def narrowest(values: Array) -> Array:
@@ -102,8 +104,13 @@ class BranchingTrees(TreeKernel):
         return target.cpu.has(Feature.THUMB2) and is_near and max(map(len, kernel.op.trees)) <= MAX_TREE_NODES
 
     @cached_property
-    def limits(self) -> dict[int, Array]:
-        return {int(f): np.unique(self.op.limits[self.op.features == f]) for f in np.unique(self.op.features)}
+    def limits(self) -> dict[int, Array | range]:
+        own = {int(f): np.unique(self.op.limits[self.op.features == f]) for f in np.unique(self.op.features)}
+        return {feature: _grid(limits) or limits for feature, limits in own.items()}
+
+    @cached_property
+    def searched(self) -> list[Array]:
+        return [limits for limits in self.limits.values() if not isinstance(limits, range)]
 
     @property
     def words(self) -> int:
@@ -121,21 +128,19 @@ class BranchingTrees(TreeKernel):
 
     def cycles(self) -> float:
         timing, trees, width = self.target.cpu.timing, len(self.op.roots), self.op.leaves.shape[1]
-        steps = sum(len(limits).bit_length() for limits in self.limits.values())
-        search = (
-            (timing.load + 3 + self.target.weights.wait_states * 0.8) * steps + 20 * len(self.limits) + 6 * self.words
-        )
+        steps = sum(len(limits).bit_length() for limits in self.searched)
+        search = (timing.load + 3 + self.target.weights.wait_states * 0.8) * steps + 16 * len(self.searched)
         adding = {"value": 1, "vote": 2 + timing.load, "row": 8 + (3 + timing.load) * width}[self.form]
         misses = self.target.code.wait_states * (0.45 * self.visits + trees)
         walk = (timing.load + 2.4 + 0.35 * timing.refill) * self.visits + (2 + timing.refill + adding) * trees + misses
-        return self.x.shape[0] * (search + walk + 20 * len(self.op.bases) + 60)
+        return self.x.shape[0] * (search + 9 * self.words + walk + 20 * len(self.op.bases) + 60)
 
     @cached_property
     def cost(self) -> Cost:
         return replace(super().cost, code=round(BYTES_PER_INSTRUCTION * self.routine.count("\n")))
 
     def add_leaves(self, context: EmitContext, features: str) -> str:
-        limits = context.constant("limits", np.concatenate(list(self.limits.values())))
+        limits = context.constant("limits", np.concatenate(self.searched)) if self.searched else "0"
         leaves = context.constant("leaves", narrowest(self.op.leaves)) if self.form == "row" else "0"
         parameters = "const float *features, int32_t *sums, const int32_t *limits, const void *leaves"
         return f"{context.routine('trees', parameters, self.routine)}({features}, sums, {limits}, {leaves});"
@@ -203,10 +208,25 @@ class BranchingTrees(TreeKernel):
         yield "bx lr"
 
 
-def _rank_features(limits: dict[int, Array], start: int) -> Iterator[str]:
+def _grid(limits: Array) -> range | None:
+    """Keys at steps of a power of two that include these, if one window holds them."""
+    bits = int(np.bitwise_or.reduce(limits))
+    grid = range(limits[0], limits[-1] + 1, min(bits & -bits, 1 << 23) or 1)
+    return grid if limits[0] >= grid.step and len(grid) <= WINDOW else None
+
+
+def _rank_features(limits: dict[int, Array | range], start: int) -> Iterator[str]:
     """From the features at r0 and their sorted limits at r2, to words at r7 from `start` on."""
     yield "mov r6, #0xFF000000"  # infinity, without its sign
+    held = None
     for feature, own in limits.items():
+        if isinstance(own, range):
+            yield from _moves("ip", first) if held != (first := own.start - own.step + 1) else ()
+            yield from (f"ldr r1, [r0, #{4 * feature}]", *FIND_NAN, "bic r1, r1, r1, asr #31", "sub r1, ip")
+            yield f"usat r3, #9, r1{f', asr #{own.step.bit_length() - 1}' * (own.step > 1)}"
+            yield from ("orrs r3, r5", f"str r3, [r7, #{4 * start}]")
+            held, start = first, start + 1
+            continue
         bits = len(own).bit_length() - 1
         yield from (f"ldr r1, [r0, #{4 * feature}]", *_moves("r3", 4 * (len(own) - (1 << bits))), f"bl {bits + 1}f")
         yield f"str r3, [r7, #{4 * start}]"
@@ -214,14 +234,14 @@ def _rank_features(limits: dict[int, Array], start: int) -> Iterator[str]:
             yield from (f"sub r3, #{WINDOW}", "bic r4, r3, r3, asr #31", "orrs r4, r5", f"str r4, [r7, #{4 * window}]")
         yield from [f"add r2, #{own.nbytes}"] if own.nbytes < 4096 else [*_moves("r4", own.nbytes), "add r2, r4"]
     yield "b 0f"
-    for bits in sorted({len(own).bit_length() - 1 for own in limits.values()}):
+    for bits in sorted({len(own).bit_length() - 1 for own in limits.values() if not isinstance(own, range)}):
         yield from (f"{bits + 1}:", *_search(bits))
     yield "0:"
 
 
 def _search(bits: int) -> Iterator[str]:
     """Count in r3 the limits below the float in r1. A first step, at the offset in r3, leaves 2^bits - 1 of them."""
-    yield from ("cmp r6, r1, lsl #1", "sbcs r5, r5")  # all ones for NaN
+    yield from FIND_NAN
     yield from ("cmp r1, #0", "it lt", "rsblt r1, r1, #0x80000000")  # its key
     yield from ("ldr r4, [r2, r3]", "add r3, r2", "cmp r1, r4", "ite gt", "addgt r3, #4", "movle r3, r2")
     for size in (4 << bit for bit in reversed(range(bits))):
@@ -230,7 +250,7 @@ def _search(bits: int) -> Iterator[str]:
     yield from ("subs r3, r2", "orr r3, r5, r3, lsr #2", "bx lr")
 
 
-def _windows(limits: Array) -> int:
+def _windows(limits: Array | range) -> int:
     return -(-len(limits) // WINDOW)
 
 

@@ -138,6 +138,11 @@ class Call(ABC):
     def as_stated(self, y: Tensor, tensor: file.Tensor) -> Tensor:
         """A rule's result, on the scale that the file gives it."""
 
+    def assign(self, index: int, value: Tensor) -> None:
+        """To an operand that is a variable."""
+        tensor = self.stored(index)
+        self.walker.variables[tensor] = self.as_stated(self.reshape(value, self.input(index).shape), tensor)
+
     def known(self, x: Tensor) -> Array | None:
         return x.data
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolgen.importers.tflite import file, integer
 from toolgen.importers.tflite.call import Call, NoIntegerForm, Rule, integer_rule, rule
-from toolgen.importers.tflite.integer.conversion import in_float
+from toolgen.importers.tflite.integer.conversion import in_float, with_real_weights
 from toolgen.importers.tflite.integer.uint8 import as_int8
 from toolgen.importers.tflite.rules import spectra
 from toolgen.importers.tflite.rules.weighted import WEIGHT_ORDERS
@@ -24,8 +24,7 @@ from toolgen.support.modules import import_all
 
 import_all(integer.__name__)
 
-WEIGHTED = (*WEIGHT_ORDERS, "FULLY_CONNECTED", "BATCH_MATMUL")
-RECURRENT = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+WEIGHTED = (*WEIGHT_ORDERS, "FULLY_CONNECTED", "BATCH_MATMUL", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 FOLDED_BYTES = 1024  # a constant may grow to this size when it is computed ahead
 FOLDED_MACS = 1 << 24
 MAX_TOTAL_ELEMENTS = 1 << 27  # layers may share a buffer, so the size of the file is no bound
@@ -35,15 +34,12 @@ def is_quantised(model: file.Model) -> bool:
     """Whether the file goes straight to the IR, where its float layers stay float. The others go to the quantiser."""
     graph = model.subgraphs[0]
     operators = [operator for each in model.subgraphs for operator in each.operators]
-    unquantised = [op for op in operators if op.name in (*WEIGHTED, *RECURRENT) and any(map(_is_float, op.outputs))]
-    is_hybrid = any(x and x.has_scale for op in unquantised for x in op.inputs)
-    if is_hybrid or any(op.name in RECURRENT for op in unquantised):  # the IR has these only in integers
-        return False
     arithmetic = integer_rule.keys() - {"QUANTIZE"}
     if any(_is_quantised(y) for op in operators if op.name in arithmetic for y in op.outputs):
         return True
     computed = [*graph.inputs, *(y for operator in graph.operators for y in operator.outputs)]
-    return not unquantised and (any(map(_is_quantised, computed)) or not any(map(_is_float, computed)))
+    has_float_layers = any(map(_is_float_layer, operators))
+    return not has_float_layers and (any(map(_is_quantised, computed)) or not any(map(_is_float, computed)))
 
 
 def to_graph(model: file.Model, name: str, warn: Callable[[str], None] = print) -> Graph:
@@ -75,6 +71,11 @@ def _is_float(tensor: file.Tensor) -> bool:
     return tensor.dtype.kind == "f"
 
 
+def _is_float_layer(operator: file.Operator) -> bool:
+    """A hybrid one too, whose weights alone are quantised."""
+    return operator.name in WEIGHTED and any(map(_is_float, operator.outputs))
+
+
 def _in_integers_or_float(call: Call) -> Tensor | Sequence[Tensor]:
     try:
         return ChainMap(integer_rule, rule)[call.name](call)
@@ -92,7 +93,7 @@ class GraphBuilder(Walker):
     def __init__(self, model: file.Model, name: str) -> None:
         super().__init__(model, name, ChainMap(rule, integer_rule))
         self.has_open_shapes = False  # a dynamic axis turned out not to be 1
-        self.graph, self._elements = Graph(), 0
+        self._elements = 0
         self._states: dict[object, State] = {}
 
     def build(self) -> Graph:
@@ -106,13 +107,8 @@ class GraphBuilder(Walker):
         graph.prune()
         return graph
 
-    def trace(self, graph: file.Subgraph, inputs: Sequence[Tensor]) -> tuple[Graph, list[Tensor]] | None:
-        inner = GraphBuilder(self.model, self.name)
-        try:
-            outputs = inner.run(graph, inputs)
-        except GraphError:
-            return None
-        return None if inner._refusals or inner.variables else (inner.graph, outputs)
+    def inner(self) -> Walker:
+        return GraphBuilder(self.model, self.name)
 
     def declared(self, tensor: file.Tensor) -> Tensor:
         require(tensor.dtype in ELEMENT_TYPES, f"'{tensor.name}' has the type {tensor.type}")
@@ -134,6 +130,8 @@ class GraphBuilder(Walker):
     def rule_for(self, operator: file.Operator) -> Rule | None:
         operands, plain = [x for x in operator.inputs if x], super().rule_for(operator)
         is_integer = any(map(_is_quantised, operands)) and not any(map(_is_float, operands))
+        if _is_float_layer(operator):
+            return with_real_weights
         return _in_integers_or_float if plain and is_integer else plain
 
     def apply(self, operator: file.Operator) -> None:

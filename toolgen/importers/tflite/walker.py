@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from toolgen.importers.tflite import file, rules
 from toolgen.importers.tflite.call import Call, Rule, empty
 from toolgen.importers.tflite.rules import masks
@@ -37,7 +39,7 @@ class Walker(ABC):
         self.plain_rules = plain_rules  # for operands that have no scale
         self.values: dict[file.Tensor, Tensor | None] = {}  # None where it could not be worked out
         self.makers = {y: op for graph in model.subgraphs for op in graph.operators for y in op.outputs}
-        self.producers: dict[Tensor, Node] = {}  # where the walk builds the IR
+        self.graph, self.producers = Graph(), dict[Tensor, Node]()  # where the walk builds the IR
         self.variables: dict[object, Tensor] = {}  # the latest value of each, by its name or its variable tensor
         self.initial: dict[object, Tensor] = {}
         self.masks: dict[file.Tensor | None, masks.Mask] = {}
@@ -100,9 +102,17 @@ class Walker(ABC):
         require(self.masks.keys().isdisjoint(graph.outputs), f"an output is refused: {masks.OPEN_SIZE}")
         return [self.value(tensor) for tensor in graph.outputs]
 
+    def inner(self) -> Walker:
+        """A walk for a loop's body, which has a graph of its own."""
+        raise GraphError("this walk builds no IR")
+
     def trace(self, graph: file.Subgraph, inputs: Sequence[Tensor]) -> tuple[Graph, list[Tensor]] | None:
         """A subgraph as IR of its own, and its outputs; if this walk builds the IR, and the subgraph allows it."""
-        return None
+        try:
+            outputs = (inner := self.inner()).run(graph, inputs)
+        except GraphError:
+            return None
+        return None if inner._refusals or inner.variables else (inner.graph, outputs)
 
     def apply(self, operator: file.Operator) -> None:
         if not (rule := self.rule_for(operator)):
@@ -121,6 +131,8 @@ class Walker(ABC):
                 self.variables[tensor] = y
 
     def value(self, tensor: file.Tensor) -> Tensor:
+        if tensor.is_variable and not (like := self.declared(tensor)).quant:
+            return self.variable(tensor, Tensor.constant(np.zeros(like.shape, like.dtype)))
         if tensor not in self.values:
             require(tensor.data is not None or not tensor.size, f"nothing before it makes '{tensor.name}'")
             self.values[tensor] = self.constant(tensor) if tensor.size else empty(tensor.shape, tensor.dtype)

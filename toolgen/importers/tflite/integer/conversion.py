@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from toolgen.importers.tflite.call import Call, Rule, constant, integer_rule
+from toolgen.importers.tflite.call import Call, Rule, constant, integer_rule, rule
 from toolgen.importers.tflite.integer.activations import rescaled
 from toolgen.importers.tflite.integer.scaling import quant
 from toolgen.ir import Array, Tensor, ops
@@ -41,6 +43,12 @@ def in_float(call: Call, function: Rule) -> list[Tensor]:
     pairs = zip([results] if isinstance(results, Tensor) else results, call.operator.outputs, strict=False)
     stated = ((y, call.walker.declared(tensor)) for y, tensor in pairs)
     return [_quantised(call, y, like) if y.dtype == FLOAT32 and like.quant else y for y, like in stated]
+
+
+def with_real_weights(call: Call) -> Tensor | Sequence[Tensor]:
+    """A float layer, whose weights may be stored as integers."""
+    stored = enumerate(call.operator.inputs)
+    return rule[call.name](call.with_operands({index: _real(call, index) for index, x in stored if x and x.has_scale}))
 
 
 @integer_rule("DEQUANTIZE")

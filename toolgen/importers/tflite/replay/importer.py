@@ -86,12 +86,6 @@ class Replayer(Walker):
         state = self._states[name] = self.recorder.state(value_of(initial).example)
         return tensor_of(state.start)
 
-    def value(self, tensor: file.Tensor) -> Tensor:
-        if not tensor.is_variable:
-            return super().value(tensor)
-        like = self.declared(tensor)
-        return self.variable(tensor, Tensor.constant(np.zeros(like.shape, like.dtype)))
-
     def call(self, operator: file.Operator) -> Call:
         call = ReplayCall(self, operator)
         call.recorder = self.recorder

@@ -21,17 +21,12 @@ from toolgen.importers.tflite.options import (
 )
 from toolgen.importers.tflite.replay.call import ReplayCall, replay_rule
 from toolgen.importers.tflite.replay.layers import bias
-from toolgen.importers.tflite.rules.movement import join
 from toolgen.importers.tflite.rules.pointwise import activated
+from toolgen.importers.tflite.rules.recurrent import gates
 from toolgen.ir.tensor import require
 
 MAX_STEPS = 10_000
 FLAT_TANH = 8
-
-
-def _assign(call: ReplayCall, index: int, value: ir.Tensor) -> None:
-    tensor = call.stored(index)
-    call.walker.variables[tensor] = call.as_stated(call.reshape(value, call.input(index).shape), tensor)
 
 
 def _svdf(x: Tensor, features: Tensor, time: Tensor, bias: Tensor, state: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -43,7 +38,7 @@ def _svdf(x: Tensor, features: Tensor, time: Tensor, bias: Tensor, state: Tensor
 @replay_rule("SVDF")
 def svdf(call: ReplayCall) -> ir.Tensor:
     y, history = call.record_many(_svdf, *map(call.input, range(3)), bias(call, 3), call.input(4), call.options["rank"])
-    _assign(call, 4, history)
+    call.assign(4, history)
     return activated(call, y)
 
 
@@ -85,12 +80,10 @@ def lstm(call: ReplayCall) -> ir.Tensor:
     require(steps <= MAX_STEPS, f"it has {steps:,} steps, and the limit is {MAX_STEPS:,}")
     # torch's fused layer trusts these shapes.
     shapes = {INPUT_WEIGHTS: (4 * size, features), HIDDEN_WEIGHTS: (4 * size, size), BIASES: (4 * size,)}
-    parameters = [
-        call.reshape(join(call, [call.input(at + gate) for gate in range(4)], 0), shapes[at]) for at in shapes
-    ]
+    parameters = [call.reshape(gates(call, at), shapes[at]) for at in shapes]
     states = [call.reshape(call.input(index), (batch, size)) for index in (HIDDEN, CELL)]
     layer = Lstm(call.options["fused_activation_function"], call.options["cell_clip"])
     y, hidden, cell = call.record_many(layer, x, *states, *parameters)
-    _assign(call, HIDDEN, hidden)
-    _assign(call, CELL, cell)
+    call.assign(HIDDEN, hidden)
+    call.assign(CELL, cell)
     return call.transpose(y, (second, first, last))

@@ -77,11 +77,17 @@ def _product(call: Call, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Te
     shape, (depth, count) = (*batch, a.shape[-2], b.shape[-1]), b.shape[-2:]
     if b.data is not None and b.size == depth * count and (not bias or bias.data is not None):
         weights = np.ascontiguousarray(b.data.reshape(depth, count).T)[:, None, None]
-        op = ops.FloatConv(weights, _bias(call, 2, count), Window((1, 1)))
+        sums = np.zeros(count, FLOAT32) if not bias or bias.data is None else bias.data.ravel()
+        op = ops.FloatConv(weights, sums, Window((1, 1)))
         return call.reshape(call.add(op, call.reshape(a, (1, 1, a.size // a.shape[-1], a.shape[-1]))), shape)
     a, b = (call.reshape(call.expand(x, batch + x.shape[-2:]), (math.prod(batch), *x.shape[-2:])) for x in (a, b))
     y = call.reshape(call.add(ops.FloatMatMul(), a, b), shape)
     return call.function("add", y, bias) if bias else y
+
+
+def linear(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    rows = call.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+    return call.reshape(_product(call, rows, call.transpose(weights, (1, 0)), bias), (*x.shape[:-1], weights.shape[0]))
 
 
 def linear_rows(call: Call, x: Tensor, depth: int) -> Tensor:
@@ -94,10 +100,8 @@ def linear_rows(call: Call, x: Tensor, depth: int) -> Tensor:
 
 @rule("FULLY_CONNECTED")
 def fully_connected(call: Call) -> Tensor:
-    count, depth = call.input(1, FLOAT32, rank=2).shape
-    x, bias = linear_rows(call, call.input(0, FLOAT32), depth), call.input(2, FLOAT32) if call.has(2) else None
-    y = _product(call, call.reshape(x, (x.size // depth, depth)), call.transpose(call.input(1), (1, 0)), bias)
-    return activated(call, call.reshape(y, (*x.shape[:-1], count)))
+    weights, bias = call.input(1, FLOAT32, rank=2), call.input(2, FLOAT32) if call.has(2) else None
+    return activated(call, linear(call, linear_rows(call, call.input(0, FLOAT32), weights.shape[1]), weights, bias))
 
 
 def matrix(call: Call, x: Tensor, is_transposed: bool) -> Tensor:
