@@ -37,7 +37,7 @@ PEERS = {
 }
 INT16_SCALE = 1000
 # Against emlearn_float. The aim is twice its speed in half its flash; these hold what has been reached.
-SPEED_UPS = {"sensor": {M55: 1.2, M4: 1.9, M0_PLUS: 2.7}, "digits": {M55: 0.85, M4: 1.1, M0_PLUS: 2.3}}
+SPEED_UPS = {"sensor": {M55: 1.2, M4: 1.9, M0_PLUS: 2.7}, "digits": {M55: 1.05, M4: 1.5, M0_PLUS: 2.3}}
 FLASH_SHARE = 0.54
 
 SCONSTRUCT = """

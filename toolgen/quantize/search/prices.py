@@ -127,11 +127,11 @@ class Prices:
     def _floats(self) -> dict[str, float]:
         able = [node for node in self._layers if layer_of(node).can_float]
         cycles = self._extra_cycles(Precisions(self._tensors, frozenset(node.name for node in able)))
-        prices = {}
+        prices = {node.name: 2 * price for node, price in self._ram.items()}  # states and inputs too
         for node in able:
             converted = max((example(x).numel() for x in (node, *operands(node)) if is_variable(x)), default=0)
             conversions = CONVERSION_CYCLES * self._counter.software_float * converted * (not only_moves(node))
-            prices[node.name] = cycles[node] + conversions + 2 * self._ram.get(node, 0)
+            prices[node.name] = prices.get(node.name, 0) + cycles[node] + conversions
         return prices
 
     @cached_property
