@@ -8,7 +8,7 @@ from pathlib import Path
 from bench.audio import audio_and_float
 from bench.building import CORES, M4, M55, ROOT, Build, Options, main, on_each_kernel_set
 from bench.case import Case, Figures, measure
-from bench.targets import TFLM_SPEED_UPS, against_executorch, against_tflm
+from bench.targets import TFLM_SPEED_UPS, against_executorch, against_tflm, without_peer
 from toolgen.report.table import table
 from toolgen.support.errors import ToolgenError
 
@@ -51,7 +51,9 @@ def run(options: Options) -> tuple[Results, list[str]]:
 def _measure(options: Options, case: Case) -> dict[str, Figures] | str:
     """The figures on each kernel set, or why the model does not fit the case's budget."""
     print(f"measuring {case.name} on the {CORES[case.board]}\n", end="", flush=True)
-    folder = f"{case.name}/{Path(case.board).name}" if case.model.suffix == ".tflite" else case.name  # else one export
+    folder = (
+        case.name if case.model.suffix == ".py" else f"{case.name}/{Path(case.board).name}"
+    )  # one export of a source
     try:
         ours, *others = on_each_kernel_set(case.model, folder, options | case.options | {"board": case.board})
     except ToolgenError as error:
@@ -72,7 +74,7 @@ def _cases(options: Options) -> list[Case]:
     boards = [board] if "board" in options else list(CORES)
     main_boards = [each for each in boards if each in (M55, M4)]
     sources = against_executorch(board) if main_boards else []
-    return sources + against_tflm(folder, boards) + audio_and_float(main_boards)
+    return sources + against_tflm(folder, boards) + without_peer(folder, main_boards) + audio_and_float(main_boards)
 
 
 def _label(build: Build) -> str:

@@ -20,6 +20,7 @@ def measure(build: Build) -> Figures:
         "flash_stall_cycles": stalls,
         "cycles_with_flash": cycles,
         "sqnr_db": model["accuracy"].get("sqnr_db"),
+        "warnings": len(model["accuracy"].get("warnings", ())),
         "arena_bytes": model["arena_bytes"] + model["state_bytes"],  # TFLM keeps state in its arena
         **{key: model[key] for key in ("macs", "computed_macs", "weight_bytes", "estimated_cycles")},
         **{key: build.report["image"][key] for key in ("flash_bytes", "ram_bytes")},

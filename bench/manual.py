@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from bench.__main__ import Results, run
 from bench.building import CORES, M0_PLUS, M4, M55, ROOT, Options, main
 from bench.case import Case, Figures
-from bench.targets import RECORDS, SMALLER, TFLM_SPEED_UPS
+from bench.targets import RECORDS, SMALLER, TFLM_SPEED_UPS, WITHOUT_PEER
 from toolgen.report.table import table
 from toolgen.support.errors import ToolgenError
 from toolgen.support.files import write_atomically
@@ -23,9 +24,9 @@ _BLOCK = re.compile(r"(<!-- bench: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 def write_tables(options: Options) -> list[str]:
     results, missed = run(options)
-    if absent := TFLM_SPEED_UPS.keys() - {case.model.stem for case, _ in results}:
+    if absent := {*TFLM_SPEED_UPS, *(Path(name).stem for name in WITHOUT_PEER)} - {case.name for case, _ in results}:
         raise ToolgenError(f"the tables also need {', '.join(sorted(absent))}. Name their folder with tflite_dir=.")
-    tables = {each.__name__: each(results) for each in (headlines, tflm, executorch, records, smaller)}
+    tables = {each.__name__: each(results) for each in (headlines, tflm, executorch, records, smaller, others)}
     for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         if _BLOCK.search(text := page.read_text()):
             write_atomically(page, _BLOCK.sub(lambda block: f"{block[1]}{tables[block[2]]}\n{block[3]}", text))
@@ -81,6 +82,15 @@ def smaller(results: Results) -> str:
             row += fastest[key], ours[key] if ours else "", slowdown
         rows.append(row)
     return _compact(("File", "Flash", "Under a budget", "Times the cycles", "Arena", "Least", "Times the cycles"), rows)
+
+
+def others(results: Results) -> str:
+    ours = {(case.model.name, case.board): figures for case, figures in results}
+    rows = [
+        [name, *(ours[name, board]["cycles_with_flash"] for board in (M55, M4)), ours[name, M55]["arena_bytes"]]
+        for name in WITHOUT_PEER
+    ]
+    return _compact(("File", "M55", "M4", "Arena"), rows)
 
 
 def _against_peer(case: Case, ours: Figures) -> list[object]:

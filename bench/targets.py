@@ -60,6 +60,15 @@ SMALLER = {
     "yolo_fastest": Smaller(362_000, 48_000, 95_004_000),
     "mcunet_detection": Smaller(218_000, 90_000, 45_263_000),
 }
+# Files that TFLM does not run, with no option but their samples: the most cycles and arena on the M55.
+WITHOUT_PEER = {
+    "blazeface_float16.tflite": (10_500_000, 540_000),
+    "fastestdet.onnx": (45_000_000, 1_000_000),
+    "yunet.onnx": (2_900_000, 80_000),
+    "text_angle_mobilenet_v3.onnx": (5_200_000, 150_000),
+    "gtcrn.onnx": (700_000, 130_000),
+    "mobilenet_v2_uint8.tflite": (66_000_000, 450_000),
+}
 # The best published MLPerf Tiny results on silicon, CPU only, in millions of cycles. The manual says whose they are.
 RECORDS: dict[str, dict[str, float]] = {
     "kws_ref_model": {"M0+": 30.4, "M4": 5.21, "M33": 4.64, "M7": 3.17},
@@ -109,6 +118,18 @@ def against_tflm(folder: Path | None, boards: list[str]) -> list[Case]:
             elif name in RECORDS:
                 cases.append(Case(model, board))
         cases += _smaller(model, SMALLER[name]) if name in SMALLER and M4 in boards else []
+    return cases
+
+
+def without_peer(folder: Path | None, boards: list[str]) -> list[Case]:
+    """A float file counts if NAME.calibration.npz lies beside it."""
+    cases = []
+    for name, (cycles, arena) in WITHOUT_PEER.items():
+        model = min(folder.rglob(name), default=None) if folder else None
+        if model and ((samples := model.with_suffix(".calibration.npz")).exists() or "uint8" in name):
+            options = {"calibration_data": str(samples)} if samples.exists() else {}
+            limits = {M55: {"modelled_cycles": cycles, "arena_bytes": arena, "warnings": 0}, M4: {}}
+            cases += [Case(model, board, options, limits=limits[board], checks_estimate=True) for board in boards]
     return cases
 
 
