@@ -47,7 +47,6 @@ def test_other_files_are_told_apart():
     for data, message in [
         (b"", "lacks the mark"),
         (file.finish(y)[:99], "cut short"),
-        (b"version https://git-lfs", "LFS"),
     ]:
         with pytest.raises(ToolgenError, match=message):
             files.parse(data)

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from toolgen.asm.hazards import dependencies, longest_chains
 from toolgen.asm.instruction import Instruction, UnknownInstruction
 from toolgen.asm.isa import DSP
 
@@ -53,27 +54,12 @@ def _timed(line: str) -> _Timed | None:
     return None if text[0] == "v" or "sp" in writes else _Timed(units, latency, reads, writes)
 
 
-def _dependencies(block: list[_Timed]) -> list[dict[int, int]]:
-    """For each instruction, those that must not start later, and by how many cycles they must lead."""
-    writers: dict[str, int] = {}
-    readers: dict[str, list[int]] = {}
-    needs = []
-    for index, each in enumerate(block):
-        after = {earlier: 0 for name in each.writes for earlier in readers.get(name, ())}
-        after |= {writers[name]: 0 for name in each.writes if name in writers}
-        for name in each.reads & writers.keys():
-            earlier = block[writers[name]]
-            is_accumulated = earlier.units == each.units == ("multiply",) and name in each.writes
-            after[writers[name]] = max(after.get(writers[name], 0), earlier.latency - is_accumulated)
-        needs.append(after)
-        for name in each.reads:
-            readers.setdefault(name, []).append(index)
-        for name in each.writes:
-            writers[name], readers[name] = index, []
-    return needs
+def _lead(earlier: _Timed, later: _Timed, name: str) -> int:
+    """A sum reaches the next product a cycle early."""
+    return earlier.latency - (earlier.units == later.units == ("multiply",) and name in later.writes)
 
 
-def _issue(block: list[_Timed], needs: list[dict[int, int]], ranks: list[float]) -> tuple[int, list[int]]:
+def _issue(block: list[_Timed], needs: list[dict[int, int]], ranks: Sequence[float]) -> tuple[int, list[int]]:
     """The cycles and the order, if each cycle starts what is ready and ranks first."""
     started: dict[int, int] = {}
     waiting, now, finished = list(range(len(block))), 0, 0
@@ -99,11 +85,8 @@ def _issue(block: list[_Timed], needs: list[dict[int, int]], ranks: list[float])
 
 def _ordered(lines: list[str], block: list[_Timed]) -> Iterator[str]:
     """The better of two orders: as written, and longest chain first."""
-    needs, chain = _dependencies(block), [0.0] * len(block)
-    for index in reversed(range(len(block))):
-        for earlier, lead in needs[index].items():
-            chain[earlier] = min(chain[earlier], chain[index] - max(lead, 0.5))
-    _, order = min(_issue(block, needs, ranks) for ranks in (list(map(float, range(len(block)))), chain))
+    needs = dependencies(block, _lead, 0)
+    _, order = min(_issue(block, needs, ranks) for ranks in (range(len(block)), longest_chains(needs, 0.5)))
     return map(lines.__getitem__, order)
 
 

@@ -13,6 +13,7 @@ from operator import sub
 from typing import NamedTuple
 
 from toolgen.asm import m55
+from toolgen.asm.hazards import dependencies, longest_chains
 from toolgen.asm.instruction import Instruction
 from toolgen.asm.isa import MVE
 from toolgen.asm.pressure import Pressure
@@ -78,23 +79,6 @@ def _loads(block: list[_Timed]) -> tuple[int, ...]:
     return tuple(map(sum, zip(*((*each.kind.holds, each.kind.slots) for each in block), strict=True)))
 
 
-def _dependencies(block: list[_Timed]) -> list[dict[int, int]]:
-    """For each instruction, those that must come first, and by how many cycles."""
-    writers: dict[str, int] = {}
-    readers: dict[str, list[int]] = {}
-    needs = []
-    for index, instruction in enumerate(block):
-        after = {earlier: 1 for name in instruction.writes for earlier in readers.get(name, ())}
-        after |= {writers[name]: 1 for name in instruction.writes if name in writers}
-        after |= {writers[name]: block[writers[name]].kind.latency for name in instruction.reads if name in writers}
-        needs.append(after)
-        for name in instruction.reads:
-            readers.setdefault(name, []).append(index)
-        for name in instruction.writes:
-            writers[name], readers[name] = index, []
-    return needs
-
-
 class _Partial(NamedTuple):
     """The start of an order."""
 
@@ -105,12 +89,12 @@ class _Partial(NamedTuple):
     pending: list[tuple[int, int]]  # instructions whose results are not ready yet, and when they will be
     ready: dict[int, int]  # those that may come next, and when their operands are ready
     loads: tuple[int, ...]  # of those that are left
-    rank: int
+    rank: float
     pressure: int
 
 
 def _search(
-    block: list[_Timed], needs: list[dict[int, int]], ranks: list[int], width: int, pressure: Pressure | None
+    block: list[_Timed], needs: list[dict[int, int]], ranks: Sequence[float], width: int, pressure: Pressure | None
 ) -> list[tuple[int, ...]]:
     """A beam search. It keeps the starts that have lost the fewest cycles, and among equals those that rank first."""
     masks, kinds = [sum(1 << earlier for earlier in after) for after in needs], [each.kind for each in block]
@@ -173,18 +157,14 @@ def _best_order(written: tuple[Instruction, ...], width: int, pressure: Pressure
     block = list(map(_timed, written))
     enough = (max(_loads(block)) + sum(each.stalls for each in block)) * (1 + TOLERANCE)
     best: tuple[Sequence[int], int] = range(len(block)), _cycles(block)
-    needs = _dependencies(block)
+    needs = dependencies(block, lambda earlier, *_: earlier.kind.latency, 1)
     latest: dict[tuple[str, str], int] = {}
     for index, each in enumerate(written) if pressure else ():
         if each.access:  # like accesses keep their order, so that each is within a step's reach of the next
             if (key := (each.access.register, each.text.partition(" ")[0])) in latest:
                 needs[index].setdefault(latest[key], 1)
             latest[key] = index
-    chain = [0] * len(block)
-    for index in reversed(range(len(block))):
-        for earlier, cycles in needs[index].items():
-            chain[earlier] = min(chain[earlier], chain[index] - max(cycles, 2))
-    for ranks in (list(range(len(block))), chain):  # as written, and the longest chain first
+    for ranks in (range(len(block)), longest_chains(needs, 2)):  # as written, and the longest chain first
         for order in _search(block, needs, ranks, width, pressure)[:FINALISTS] if best[1] > enough else ():
             if (cycles := _cycles([block[index] for index in order])) < best[1]:
                 best = order, cycles

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, cast
 
+from toolgen.backends.common.c_text import type_suffix
 from toolgen.backends.tally import Tally
 from toolgen.ir import Array, Node, ops
 from toolgen.ir.chain import Chain
@@ -48,16 +49,29 @@ class Kernel(ABC, Generic[AnOp]):
 
     serves: ClassVar[Any]  # an operator class, or a union of them
     stack_bytes: ClassVar[int] = 512  # with its callers inside the model; tests hold every run to it
-    name: str
+    family: ClassVar[str]  # its back end
     # For the default estimate of its cost. These are plain C's.
     cycles_per_mac: ClassVar[float] = 6
     cycles_per_element: ClassVar[float] = 20
     instruction_bytes: ClassVar[float] = 3.7  # in its routines, where most are 32-bit ones
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.family = vars(cls).get("family") or cls.__module__.split(".")[-2]
+
     def __init__(self, node: Node, target: Target) -> None:
         self.node, self.target = node, target
         self.op = cast(AnOp, node.op)
         self.x, self.y = node.inputs[0], node.output
+
+    @property
+    def kind(self) -> str:
+        return self.op.name.removeprefix("float_")
+
+    @cached_property
+    def name(self) -> str:
+        """In reports."""
+        return f"{self.family}_{self.kind}_{type_suffix(self.x.dtype, self.y.dtype)}"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:

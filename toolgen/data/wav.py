@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 
 from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_bytes
 
 MAX_BYTES = 256 << 20
 LEFT_OPEN = 0x7FFF0000  # a recorder that writes to a pipe gives a size of 0, or one above this
@@ -29,11 +30,7 @@ def how_to_convert(path: Path, option: str = "-e signed -b 16") -> str:
 
 def read(path: Path) -> Recording:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ToolgenError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB. Split it.")
-        recording = _decode(path, path.read_bytes())
-    except OSError as error:
-        raise ToolgenError(f"cannot read {path}: {error.strerror or error}") from None
+        recording = _decode(path, read_bytes(path, MAX_BYTES))
     except soundfile.LibsndfileError as error:
         raise ToolgenError(f"{path} is damaged, or is not a WAV file: {error.error_string}") from None
     if not len(recording.samples):

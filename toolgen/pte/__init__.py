@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolgen.ir import Graph, verify
-from toolgen.pte.decode import MAX_FILE_BYTES, decode
+from toolgen.pte.decode import decode
 from toolgen.pte.encode import encode
 from toolgen.pte.program import Refusal
 from toolgen.pte.reader import to_graph
 from toolgen.pte.writer import to_program
 from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_bytes
+
+MAX_FILE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,7 @@ def read(path: Path | str) -> Graph:
 
 
 def load(path: Path | str) -> Contents:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(min(Path(path).stat().st_size, MAX_FILE_BYTES) + 1)
-    except OSError as error:
-        raise ToolgenError(f"cannot read {path}: {error.strerror}") from None
-    return contents_of(data, str(path))
+    return contents_of(read_bytes(Path(path), MAX_FILE_BYTES), str(path))
 
 
 def contents_of(data: bytes, name: str) -> Contents:

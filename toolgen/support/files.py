@@ -35,15 +35,24 @@ def write_json(path: Path, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2) + "\n")
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """Read a file that a person may have saved with a byte-order mark or CRLF."""
+def read_bytes(path: Path, limit: int) -> bytes:
+    """A file of the user's, which may be too large, or never have been fetched."""
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise ToolgenError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > limit:
-        raise ToolgenError(f"{path} is larger than the limit of {limit >> 20} MiB for a text file")
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            data = b"" if size > limit else file.read(size or limit + 1)
+    except (OSError, MemoryError) as error:
+        raise ToolgenError(f"cannot read {path}: {getattr(error, 'strerror', 'not enough memory')}") from None
+    if (size := max(size, len(data))) > limit:
+        raise ToolgenError(f"{path} has {size >> 20:,} MiB, and the limit is {limit >> 20} MiB")
+    if data.startswith(b"version https://git-lfs"):
+        raise ToolgenError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    return data
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """Read a file that a person may have saved with a byte-order mark or CRLF."""
+    data = read_bytes(path, limit)
     try:
         text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except UnicodeDecodeError as error:

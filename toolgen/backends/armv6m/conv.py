@@ -59,7 +59,6 @@ class Run(Tiling):
 
 
 class Armv6mConvolution(Convolution):
-    family = "armv6m"
     largest_tile = 1
 
     @classmethod

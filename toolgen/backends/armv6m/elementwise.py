@@ -19,7 +19,6 @@ from toolgen.backends.common.emitter import (
     best_of,
     extreme,
 )
-from toolgen.backends.table import ARMV6M
 from toolgen.ir import ops
 from toolgen.ir.chain import ElementwiseChain
 from toolgen.ir.formula import Term, rewritten, steps_of
@@ -128,4 +127,4 @@ def translate(sweep: Sweep, target: Target) -> Translation:
 
 class Formula(FormulaKernel):
     serves = ops.Elementwise | ops.Table | ops.Function | ElementwiseChain
-    backend, translate, instruction_bytes = ARMV6M, translate, 2
+    translate, instruction_bytes = translate, 2

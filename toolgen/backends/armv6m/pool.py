@@ -8,7 +8,6 @@ from abc import abstractmethod
 from toolgen.asm import Pointer, Routine
 from toolgen.asm.narrow import NarrowCode, NarrowRoutine
 from toolgen.backends.armv6m.gemm import SUMS
-from toolgen.backends.common.c_text import type_suffix
 from toolgen.backends.common.emitter import LOADS, STORES
 from toolgen.backends.common.pool import DIVISOR, END, OUTPUT, ROWS, RowPool
 from toolgen.backends.dsp.kernel import in_batches
@@ -24,10 +23,6 @@ MOST_MULTIPLIED = 255  # pixels. With more, a reciprocal's error could pass a ti
 
 class Pool(RowPool):
     instruction_bytes = 2
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"armv6m_{self.op.name}_{type_suffix(self.x.dtype)}"
 
     @property
     def start(self) -> int:

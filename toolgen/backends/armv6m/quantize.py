@@ -22,7 +22,6 @@ class Thresholds(Elementwise):
     """A float's bits, with a negative one's magnitude inverted, are an integer key that sorts as the floats do."""
 
     serves = ops.Quantize | ops.DividingQuantize
-    name = "armv6m_quantize"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:

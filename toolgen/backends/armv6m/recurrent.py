@@ -11,7 +11,6 @@ from toolgen.backends.armv6m.rescaling import WORD, Parameters
 from toolgen.backends.common.tiling import Tiling
 from toolgen.backends.kernel import EmitContext
 from toolgen.backends.portable import lstm, recurrent
-from toolgen.backends.table import ARMV6M
 from toolgen.ir import Requant, Tensor, ops
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.intervals import Interval
@@ -21,11 +20,11 @@ LARGEST_TERM = (1 << 30) - 1  # so that a scaled sum and a bias cannot overflow
 
 
 class Lstm(lstm.Lstm):
-    backend, instruction_bytes = ARMV6M, 2
+    instruction_bytes = 2
 
 
 class Recurrent(recurrent.Recurrent):
-    backend, instruction_bytes = ARMV6M, 2
+    instruction_bytes = 2
     cycles_per_mac, cycles_per_element = 4.1, 60
 
     def project(self, context: EmitContext, side: ops.Projection, operand: Tensor, source: str, gates: str) -> str:

@@ -180,7 +180,7 @@ class Pool(LibraryCall[ops.AvgPool | ops.MaxPool]):
     serves = ops.AvgPool | ops.MaxPool
 
     @property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         return "arm_avgpool_s8" if isinstance(self.op, ops.AvgPool) else "arm_max_pool_s8"
 
     @classmethod

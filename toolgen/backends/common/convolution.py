@@ -24,7 +24,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from toolgen.backends.common.affine_add import AffineAdd
-from toolgen.backends.common.c_text import indent, loop_nest, plus, type_suffix
+from toolgen.backends.common.c_text import indent, loop_nest, plus
 from toolgen.backends.common.residual import TO_RESIDUAL, ResidualHost
 from toolgen.backends.common.shapes import ConvLayer, round_up, strided_row_pointer, window_reads
 from toolgen.backends.common.tiling import Call, Tiling
@@ -84,7 +84,6 @@ class Panels:
 
 class Convolution(ResidualHost):
     serves = ops.Conv | ops.Linear
-    family: ClassVar[str]
     largest_tile: ClassVar[int]  # in pixels
     spans_groups = False  # one call can make several groups
     can_share = True  # its routines can take the parameters apart from the weights
@@ -190,10 +189,6 @@ class Convolution(ResidualHost):
         if self.layer.groups == self.layer.input[3] > 1:
             return "depthwise"
         return "pointwise" if self.layer.is_pointwise else "conv"
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.family}_{self.kind}_{type_suffix(self.x.dtype, self.y.dtype)}"
 
     @cached_property
     def row_line(self) -> Line:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from toolgen.backends.common.c_text import Loop, c_type, loop_nest, plus, type_suffix
+from toolgen.backends.common.c_text import Loop, c_type, loop_nest, plus
 from toolgen.backends.common.emitter import ARGUMENT_REGISTERS, Operand, Sweep, Translation, Untranslatable
 from toolgen.backends.common.formulas import FORMULA_OPS, formula_of
 from toolgen.backends.common.shapes import elementwise_footprint, elementwise_loops
 from toolgen.backends.kernel import EmitContext, Kernel
-from toolgen.backends.table import Backend
 from toolgen.ir import Node, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.tensor import INT64
@@ -46,13 +45,8 @@ class FormulaKernel(Kernel[ops.Op]):
     """A back end gives it a translator."""
 
     serves = FORMULA_OPS
-    backend: ClassVar[Backend]
     translate: ClassVar[Callable[[Sweep, Target], Translation]]
     over_read: ClassVar[int] = 0
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.backend.name}_{self.op.name}_{type_suffix(self.node.inputs[-1].dtype, self.y.dtype)}"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:

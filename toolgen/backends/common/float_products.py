@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from toolgen.backends.common.c_text import define, loop_nest, plus
-from toolgen.backends.common.shapes import row_pointer, window_fields, window_reads
+from toolgen.backends.common.shapes import own_row, window_fields, window_reads
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.ir import Array, Window, ops
 from toolgen.ir.footprint import Footprint, RowAccess
@@ -195,8 +195,7 @@ class ProductKernel(Kernel[ops.FloatConv | ops.FloatMatMul]):
 
     def _lines(self, context: EmitContext, window: Window) -> str:
         if window == Window((1, 1)):
-            line = row_pointer(self.node, context, 0, "row") if context.by_rows else "input0"
-            return f"const float *const lines[] = {{{line}}};\n"
+            return f"const float *const lines[] = {{{own_row(self.node, context)}}};\n"
         context.include(LINES)
         length, slots = self._line_buffer(window)
         fields = window_fields(window, self.x.shape, self.y.shape, context.kept_rows(0))

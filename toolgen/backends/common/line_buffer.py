@@ -25,7 +25,7 @@ from typing import ClassVar, Self
 from toolgen.asm import Routine
 from toolgen.backends.common.c_text import indent, loop_nest, minus, plus, times
 from toolgen.backends.common.convolution import Convolution, Line, Products
-from toolgen.backends.common.shapes import round_up, row_pointer, window_reads
+from toolgen.backends.common.shapes import own_row, round_up, row_pointer, window_reads
 from toolgen.backends.common.tiling import Call
 from toolgen.backends.kernel import EmitContext
 from toolgen.ir import ops
@@ -207,8 +207,7 @@ class Buffered(Convolution):
                 if slides:
                     load = self.slide(context, segment.columns, offset)
                 else:
-                    row = row_pointer(self.node, context, 0, "row") if context.by_rows else "input0"
-                    load = self._fill(context, segment.columns, "windows", plus(row, offset))
+                    load = self._fill(context, segment.columns, "windows", plus(own_row(self.node, context), offset))
                 output = plus(plus("output", segment.first * self.channels), target)
                 return f"{load}\n{products(segment.pixels, 'windows', output)}"
 

@@ -97,14 +97,14 @@ def _panel_sizes(kernel: Convolution) -> list[int]:
 
 @cache
 def _unpacking(kind: type[Convolution]) -> type[Convolution]:
-    return type(f"Unpacking{kind.__name__}", (Unpacking, kind), {"__module__": __name__})
+    return type(f"Unpacking{kind.__name__}", (Unpacking, kind), {"__module__": __name__, "family": kind.family})
 
 
 class Unpacking(Convolution):
     """Goes before a core's kernel, whose staging it takes over."""
 
     @property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         return f"{super().name}_w4"
 
     @property

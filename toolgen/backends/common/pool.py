@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from toolgen.asm import Pointer, Routine
-from toolgen.backends.common.c_text import minus, plus
-from toolgen.backends.common.shapes import row_pointer, window_reads, window_stretches
+from toolgen.backends.common.c_text import plus
+from toolgen.backends.common.shapes import image_row, top_row, window_reads, window_stretches
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.ir import Node, ops
 from toolgen.ir.footprint import Footprint, RowAccess
@@ -69,15 +69,14 @@ class RowPool(Kernel[ops.AvgPool | ops.MaxPool]):
         return calls + ROW_CYCLES * (len(taken) + sum(taken) / 3)
 
     def emit(self, context: EmitContext) -> str:
-        window, height, rows = self.op.window, self.x.shape[1], self.y.shape[1]
-        y, calls = "y" if self.x.shape[0] == 1 else f"(row / {rows} * {height} + y)", []
+        window, height, calls = self.op.window, self.x.shape[1], []
         for first, width, routine in self.stretches:
             function = context.routine(self.op.name, PARAMETERS, routine.text)
             output, divisor = plus("output", first * self.channels), self.divisor(context, width)
             calls.append(f"{function}({output}, rows, rows + count, {divisor});")
         return (
-            f"const int top = {minus(f'row % {rows} * {window.stride[0]}', window.before[0])};\n"
+            f"const int top = {top_row(self.node, window)};\n"
             "const void **rows = scratch;\nint count = 0;\n"
             f"for (int y = top > 0 ? top : 0; y < top + {window.kernel[0]} && y < {height}; y++) {{\n"
-            f"    rows[count++] = {row_pointer(self.node, context, 0, y)};\n}}\n"
+            f"    rows[count++] = {image_row(self.node, context, 'y')};\n}}\n"
         ) + "\n".join(calls)

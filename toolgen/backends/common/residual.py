@@ -14,7 +14,7 @@ from typing import Self
 
 from toolgen.backends.common.affine_add import AffineAdd
 from toolgen.backends.common.c_text import c_type
-from toolgen.backends.common.shapes import row_pointer
+from toolgen.backends.common.shapes import own_row
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.ir import Array, Node, Tensor, TensorType, ops
 from toolgen.ir.footprint import Footprint
@@ -87,5 +87,4 @@ class Fused(Kernel[WithResidual]):
         return replace(footprint, rows=footprint.rows and replace(footprint.rows, same_row=(1,)), overlaps=overlaps)
 
     def emit(self, context: EmitContext) -> str:
-        start = row_pointer(self.node, context, 1, "row") if context.by_rows else "input1"
-        return f"const {c_type(self.y.dtype)} *residual = {start};\n{self.host.emit(context)}"
+        return f"const {c_type(self.y.dtype)} *residual = {own_row(self.node, context, 1)};\n{self.host.emit(context)}"

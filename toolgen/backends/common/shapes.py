@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
-from toolgen.backends.common.c_text import Loop, plus
+from toolgen.backends.common.c_text import Loop, minus, plus
 from toolgen.backends.kernel import EmitContext
 from toolgen.ir import Node, Shape, Tensor, Window, ops
 from toolgen.ir.footprint import Footprint, RowAccess, row_count
@@ -133,11 +133,25 @@ def row_pointer(node: Node, context: EmitContext, index: int, row: str) -> str:
     return plus(f"input{index}", 0 if kept == 1 else f"{place} * {x.size // row_count(x)}")
 
 
+def own_row(node: Node, context: EmitContext, index: int = 0) -> str:
+    """The input's row that has the number of the one being made, or else all of it."""
+    return row_pointer(node, context, index, "row") if context.by_rows else f"input{index}"
+
+
+def image_row(node: Node, context: EmitContext, y: str) -> str:
+    """Row y of the image of the batch whose output is being made."""
+    (batch, height, *_), rows = node.inputs[0].shape, node.output.shape[1]
+    return row_pointer(node, context, 0, y if batch == 1 else f"(row / {rows} * {height} + {y})")
+
+
+def top_row(node: Node, window: Window) -> str:
+    """Of the window over the row being made. It is negative in the padding."""
+    return minus(f"row % {node.output.shape[1]} * {window.stride[0]}", window.before[0])
+
+
 def strided_row_pointer(node: Node, context: EmitContext, window: Window) -> str:
     """The input row under output row `row`, for a window that is one row high and has no padding."""
-    height, down = node.output.shape[1], window.stride[0]
-    row = "row" if down == 1 else f"(row / {height} * {node.inputs[0].shape[1]} + row % {height} * {down})"
-    return row_pointer(node, context, 0, row)
+    return own_row(node, context) if window.stride[0] == 1 else image_row(node, context, f"({top_row(node, window)})")
 
 
 def split_at(shape: Shape, axis: int) -> tuple[int, int, int]:

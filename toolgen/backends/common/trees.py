@@ -46,6 +46,8 @@ def narrowest(values: Array) -> Array:
 class TreeKernel(Kernel[TreeEnsemble]):
     """Its scratch holds the sums, and then a word or more for each feature that is read."""
 
+    kind = "trees"
+
     @abstractmethod
     def add_leaves(self, context: EmitContext, features: str) -> str:
         """C that adds to `sums`."""

@@ -35,8 +35,6 @@ TARGET, SOURCE = Pointer("r0"), Pointer("r1")
 
 
 class DspConvolution(Convolution):
-    family = "dsp"
-
     @cached_property
     def filters(self) -> Filters:
         return filters_of(self.node, self.target)

@@ -11,7 +11,6 @@ from toolgen.backends.common.emitter import ScalarEmitter, Sweep, Translation, V
 from toolgen.backends.dsp.kernel import new_code
 from toolgen.backends.dsp.translator import translated
 from toolgen.backends.portable import lstm
-from toolgen.backends.table import DSP
 from toolgen.ir import ops
 from toolgen.ir.chain import ElementwiseChain
 from toolgen.ir.formula import Term, steps_of
@@ -42,8 +41,8 @@ def translate(sweep: Sweep, target: Target) -> Translation:
 
 class Formula(FormulaKernel):
     serves = ops.Elementwise | ops.Table | ops.Function | ElementwiseChain
-    backend, translate = DSP, translate
+    translate = translate
 
 
 class Lstm(lstm.Lstm):
-    backend, translate = DSP, translate
+    translate = translate

@@ -173,8 +173,8 @@ class FloatProducts(ProductKernel):
     cycles_per_mac, cycles_per_element = 3.7, 2
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"dsp_{'depthwise' if self.is_depthwise else self.op.name.removeprefix('float_')}_f32"
+    def kind(self) -> str:
+        return "depthwise" if self.is_depthwise else super().kind
 
     def block_channels(self, products: Products, channels: int) -> int:
         most = 1 if self.is_depthwise else {1: 9, 2: 9, 3: 6}.get(products.width, 4)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from toolgen.asm import Code, Pointer, isa
-from toolgen.backends.common.c_text import type_suffix
 from toolgen.backends.kernel import AnOp, Kernel
 
 WORD = 4
@@ -15,14 +14,6 @@ LARGEST_OFFSET = 4095  # of a load or store
 class DspKernel(Kernel[AnOp]):
     cycles_per_mac = 1.5
     cycles_per_element = 8
-
-    @property
-    def kind(self) -> str:
-        return self.op.name
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"dsp_{self.kind}_{type_suffix(self.x.dtype, self.y.dtype)}"
 
 
 def new_code() -> Code:

@@ -6,7 +6,7 @@ starts from -8 times the sum of the inputs.
 
 from __future__ import annotations
 
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -117,12 +117,8 @@ def _tile(
                     weights = code.op("and", f"{mask}, {word}{f', lsr #{4 * pair}' * (pair > 0)}")
                     code(f"smlad {total}, {inputs}, {weights}, {total}")
 
-    def fetch(channel: int, index: int) -> str:
-        if (constant := requantiser.constants[index]) is not None:
-            return code.temporary(constant)
-        return code.load("ldr", filters + WORD * (count * (1 + words + requantiser.varying.index(index)) + channel))
-
     in_batches(code, words, UNROLL, {WINDOWS: WORD * PAIRS, FILTERS: WORD * count}, batch, on_stack=True)
     for channel, total in enumerate(sums):
-        (result,) = requantiser.emit(code, [Sum(total, "")], partial(fetch, channel))
+        fetch = requantiser.fetcher(code, filters + WORD * (count * (1 + words) + channel), count)
+        (result,) = requantiser.emit(code, [Sum(total, "")], fetch)
         code.store(STORES[requantiser.size], result, output + channel * requantiser.size)

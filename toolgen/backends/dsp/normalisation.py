@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from toolgen.backends.common.c_text import define
+from toolgen.backends.common.c_text import define, type_suffix
 from toolgen.backends.dsp.kernel import DspKernel
 from toolgen.backends.kernel import AnOp, EmitContext
 from toolgen.backends.portable import normalisation as portable
@@ -25,10 +25,6 @@ CYCLES = {"softmax": (32, 62), "softmax_s16": (45, 112), "norm": (19, 52), "norm
 class Rows(DspKernel[AnOp], portable.RowWise[AnOp]):
     source: str
 
-    @property
-    def kind(self) -> str:
-        return self.source.removesuffix("_s16")
-
     def cycles(self) -> float:
         element, row = CYCLES[self.source]
         return self.x.size * (element + row / self.x.shape[-1])
@@ -38,9 +34,9 @@ class Rows(DspKernel[AnOp], portable.RowWise[AnOp]):
         return node.output.size >= FEWEST_ELEMENTS
 
     def call(self, context: EmitContext, arguments: str) -> str:
-        length = self.x.shape[-1]
+        length, stem = self.x.shape[-1], f"{self.source.removesuffix('_s16')}_{type_suffix(self.x.dtype)}"
         context.include(Path(__file__).with_name("c") / f"{self.source}.h", length=str(length))
-        return f"{self.name.removeprefix('dsp_')}_of_{length}({arguments}, {self.x.size // length});"
+        return f"{stem}_of_{length}({arguments}, {self.x.size // length});"
 
 
 class Softmax(Rows[ops.Softmax]):

@@ -12,14 +12,13 @@ from toolgen.backends.dsp.kernel import WORD
 from toolgen.backends.dsp.scaling import gate_scaling
 from toolgen.backends.kernel import EmitContext
 from toolgen.backends.portable import recurrent as portable
-from toolgen.backends.table import DSP
 from toolgen.ir import Tensor, ops
 from toolgen.ir.intervals import Interval
 from toolgen.ir.tensor import INT8
 
 
 class Recurrent(portable.Recurrent):
-    backend, translate, over_read = DSP, translate, 2 * WORD
+    translate, over_read = translate, 2 * WORD
     cycles_per_mac, cycles_per_element = 2, 8
 
     def project(self, context: EmitContext, side: ops.Projection, operand: Tensor, source: str, gates: str) -> str:

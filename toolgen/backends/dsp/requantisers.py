@@ -95,13 +95,13 @@ class Requantiser(ABC):
     def emit(self, code: Code, sums: Sequence[Sum], fetch: Fetch) -> list[str]:
         """For sums of one channel, the registers that then hold the results."""
 
-    def fetcher(self, code: Code, parameters: Pointer) -> Fetch:
-        """For a channel whose varying parameters lie there in a row."""
+    def fetcher(self, code: Code, parameters: Pointer, step: int = 1) -> Fetch:
+        """For a channel whose varying parameters start there, so many words apart."""
 
         def fetch(index: int) -> str:
             if (constant := self.constants[index]) is not None:
                 return code.temporary(constant)
-            return code.load("ldr", parameters + WORD * self.varying.index(index))
+            return code.load("ldr", parameters + WORD * step * self.varying.index(index))
 
         return fetch
 

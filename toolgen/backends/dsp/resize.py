@@ -17,8 +17,6 @@ CHANNELS_IN_A_LOOP = 8
 
 
 class Bilinear(portable.Bilinear):
-    family = "dsp"
-
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         return node.output.dtype in QUANTISED and node.output.shape[3] >= portable.FEWEST_CHANNELS

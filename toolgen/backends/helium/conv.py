@@ -54,7 +54,6 @@ def shortest_rescaling(node: Node) -> tuple[Factors, Scaling, bool]:
 
 
 class OnGemm(Convolution):
-    family = "helium"
     largest_tile = gemm_tiling.LARGEST_TILE
     over_read = VECTOR_BYTES
 

@@ -13,8 +13,8 @@ from itertools import count, groupby
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
-from toolgen.backends.common.c_text import minus, type_suffix
-from toolgen.backends.common.shapes import ConvLayer, row_pointer, window_reads
+from toolgen.backends.common.c_text import minus
+from toolgen.backends.common.shapes import ConvLayer, image_row, top_row, window_reads
 from toolgen.backends.helium.conv import rescaling, shortest_rescaling
 from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.scaling import Scaling, narrow_to, splat
@@ -48,10 +48,7 @@ class Shape:
 
 class LaneWiseDepthwise(HeliumKernel[ops.Conv]):
     serves = ops.Conv
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"helium_lanewise_depthwise_{type_suffix(self.x.dtype, self.y.dtype)}"
+    kind = "lanewise_depthwise"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
@@ -98,12 +95,12 @@ class LaneWiseDepthwise(HeliumKernel[ops.Conv]):
         return f"if (row == 0) {{\n    {fill}\n}}\n"
 
     def row_list(self, context: EmitContext) -> str:
-        window, (batch, height, *_), output_rows = self.op.window, self.x.shape, self.y.shape[1]
-        top = minus(f"(unsigned)row % {output_rows} * {window.stride[0]}", window.before[0])
+        window, height = self.op.window, self.x.shape[1]
+        top = f"(unsigned){top_row(self.node, window)}"
         lines = [f"MAYBE_UNUSED const unsigned top = {top};", f"const void *const rows[{window.kernel[0]}] = {{"]
         for tap in range(window.kernel[0]):
             y = minus("top", -tap * window.dilation[0])
-            pointer = row_pointer(self.node, context, 0, y if batch == 1 else f"(row / {output_rows} * {height} + {y})")
+            pointer = image_row(self.node, context, y)
             lines.append(f"    {y} < {height} ? {pointer} : scratch," if self.pads_rows else f"    {pointer},")
         return "\n".join([*lines, "};\n"])
 

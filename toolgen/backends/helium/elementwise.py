@@ -4,12 +4,11 @@ from toolgen.backends.common.elementwise import FormulaKernel
 from toolgen.backends.helium.lanes import translate
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.backends.portable import lstm
-from toolgen.backends.table import HELIUM
 
 
 class Formula(FormulaKernel):
-    backend, translate, over_read = HELIUM, translate, VECTOR_BYTES
+    translate, over_read = translate, VECTOR_BYTES
 
 
 class Lstm(lstm.Lstm):
-    backend, translate = HELIUM, translate
+    translate = translate

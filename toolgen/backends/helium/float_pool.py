@@ -12,7 +12,7 @@ from toolgen.ir.tensor import FLOAT32
 
 
 class FloatPool(float_layers.FloatPool):
-    back_end, over_read = "helium", VECTOR_BYTES
+    over_read = VECTOR_BYTES
     cycles_per_element = 1.5
 
     def fold(self, context: EmitContext) -> str:

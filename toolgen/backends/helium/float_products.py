@@ -139,8 +139,8 @@ class FloatProducts(ProductKernel):
     cycles_per_mac, cycles_per_element = 0.7, 1
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"helium_{'depthwise' if self.is_depthwise else self.op.name.removeprefix('float_')}_f32"
+    def kind(self) -> str:
+        return "depthwise" if self.is_depthwise else super().kind
 
     @property
     def spans_groups(self) -> bool:

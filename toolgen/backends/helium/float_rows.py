@@ -62,10 +62,6 @@ class Row:
 
 
 class RowWise(Kernel[AnOp]):
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"helium_{self.op.name.removeprefix('float_')}_f32"
-
     def footprint(self) -> Footprint:
         return Footprint(over_read=VECTOR_BYTES, overlaps={0: 0})
 

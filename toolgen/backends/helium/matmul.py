@@ -19,8 +19,6 @@ MOST_RESIDENT_CHUNKS = 3
 
 
 class MatMul(HeliumKernel[ops.MatMul], portable.MatMul):
-    name = "helium_matmul_s8"
-
     def footprint(self) -> Footprint:
         return Footprint(scratch=4 * (self.placement[1].count + 3), over_read=VECTOR_BYTES)
 

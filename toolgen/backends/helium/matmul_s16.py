@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from toolgen.asm import Code, OutOfRegisters, Pointer, Routine
-from toolgen.backends.common.c_text import type_suffix
 from toolgen.backends.common.shapes import is_classic
 from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.scaling import Factors, OutputRange, narrow_to, scale_long_sums
@@ -49,9 +48,7 @@ def _has_long_sums(node: Node) -> bool:
 
 
 class WideMatMul(HeliumKernel[ops.MatMul], portable.MatMul):
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"helium_wide_matmul_{type_suffix(*(x.dtype for x in self.node.inputs), self.y.dtype)}"
+    kind = "wide_matmul"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:

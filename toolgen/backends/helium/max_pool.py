@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import cached_property, reduce
 
-from toolgen.backends.common.c_text import minus, plus
+from toolgen.backends.common.c_text import plus
 from toolgen.backends.common.elementwise import call
 from toolgen.backends.common.emitter import ARGUMENT_REGISTERS, Operand, Sweep
-from toolgen.backends.common.shapes import row_pointer, window_reads, window_stretches
+from toolgen.backends.common.shapes import image_row, top_row, window_reads, window_stretches
 from toolgen.backends.helium.lanes import translate
 from toolgen.backends.helium.vectors import VECTOR_BYTES
 from toolgen.backends.kernel import EmitContext, Kernel
@@ -25,10 +25,7 @@ class MaxPool(Kernel[ops.MaxPool]):
     """Each row under the window is an argument. One in the padding is replaced by its neighbour."""
 
     serves = ops.MaxPool
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"helium_direct_max_pool_s{8 * self.x.dtype.itemsize}"
+    kind = "direct_max_pool"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
@@ -62,15 +59,13 @@ class MaxPool(Kernel[ops.MaxPool]):
         return row_count(self.y) * (ROW_CYCLES + sum(calls))
 
     def emit(self, context: EmitContext) -> str:
-        window, (batch, height, _, channels), rows = self.op.window, self.x.shape, self.y.shape[1]
-        top = minus(f"row % {rows} * {window.stride[0]}", window.before[0])
-        lines = [f"const int top = {top};"] if context.kept_rows(0) > 1 else []
+        window, (_, height, _, channels) = self.op.window, self.x.shape
+        lines = [f"const int top = {top_row(self.node, window)};"] if context.kept_rows(0) > 1 else []
         for tap in range(window.kernel[0]):
             y = plus("top", tap)
             y = f"{y} < 0 ? 0 : {y}" if tap < window.before[0] else y
             y = f"top + {tap} >= {height} ? {height - 1} : {y}" if window.kernel[0] - tap <= window.after[0] else y
-            y = f"({y})" if batch == 1 else f"(row / {rows} * {height} + ({y}))"
-            lines.append(f"const void *line{tap} = {row_pointer(self.node, context, 0, y)};")
+            lines.append(f"const void *line{tap} = {image_row(self.node, context, f'({y})')};")
         for first, sweep in self.sweeps.items():
             pointers = [plus("output", first * channels), *(f"line{tap}" for tap in range(window.kernel[0]))]
             lines.append(call(context, "max_pool", translate(sweep, self.target), pointers))

@@ -75,7 +75,6 @@ class Softmax(FourRows[ops.Softmax]):
     """The table of exponentials is moved to end at a row's largest element, so that the elements index it."""
 
     serves = ops.Softmax
-    name = "helium_softmax_s8"
 
     @property
     def has_long_total(self) -> bool:
@@ -157,7 +156,6 @@ class Norm(FourRows[ops.Norm]):
     """Its constants are the table of inverse roots, and then for each four elements their gains and their offsets."""
 
     serves = ops.Norm
-    name = "helium_norm_s8"
     ROOTS = np.array([0] * 8 + INVERSE_ROOTS, UINT8)  # by the mantissa's top five bits
 
     def constants(self, context: EmitContext) -> str:

@@ -56,7 +56,6 @@ def _store_saturated(code: Code, x: str, target: Pointer, partial: bool) -> None
 
 class WideSoftmax(RowWise[ops.WideSoftmax]):
     serves = ops.WideSoftmax
-    name = "helium_softmax_s16"
     cycles_between = 100
 
     def footprint(self) -> Footprint:
@@ -122,7 +121,6 @@ class WideSoftmax(RowWise[ops.WideSoftmax]):
 
 class WideNorm(RowWise[ops.WideNorm]):
     serves = ops.WideNorm
-    name = "helium_norm_s16"
     cycles_between = 90
 
     def footprint(self) -> Footprint:

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from toolgen.asm import Code, Pointer, Routine
-from toolgen.backends.common.c_text import minus, plus
-from toolgen.backends.common.shapes import row_pointer, window_reads
+from toolgen.backends.common.c_text import plus
+from toolgen.backends.common.shapes import image_row, top_row, window_reads
 from toolgen.backends.helium.kernel import HeliumKernel
 from toolgen.backends.helium.scaling import OutputRange, limit, narrow_to
 from toolgen.backends.helium.vectors import VECTOR_BYTES, fill_call, load_as, store_from
@@ -35,7 +35,6 @@ class Pool(HeliumKernel[ops.AvgPool | ops.MaxPool]):
         super().__init__(node, target)
         window, (_, _, self.width, self.channels) = self.op.window, self.x.shape
         self.size, self.averages = self.x.dtype.itemsize, isinstance(self.op, ops.AvgPool)
-        self.name = f"helium_{self.op.name}_s{8 * self.size}"
         self.direct = window.kernel[0] == 1 and not window.padded  # the input row is the line
         self.line_size = self.size * (2 if self.averages and not self.direct else 1)  # of an element
         self.line_bytes = (window.before[1] + self.width + window.after[1]) * self.channels * self.line_size
@@ -118,17 +117,13 @@ class Pool(HeliumKernel[ops.AvgPool | ops.MaxPool]):
         return plus(context.constant("reciprocals", table.astype(INT32)), row)
 
     def emit(self, context: EmitContext) -> str:
-        window, height, rows = self.op.window, self.x.shape[1], self.y.shape[1]
+        window, height = self.op.window, self.x.shape[1]
         parameters = "void *output, const void *line, const int32_t *reciprocals"
         across = context.routine(self.op.name, parameters, self.routines[0].text)
         reciprocals = self.reciprocals(context) if self.averages else "NULL"
-        top = minus(f"row % {rows} * {window.stride[0]}", window.before[0])
-
-        def input_row(y: str) -> str:
-            return row_pointer(self.node, context, 0, y if self.x.shape[0] == 1 else f"(row / {rows} * {height} + {y})")
-
+        top = top_row(self.node, window)
         if self.direct:
-            return f"{across}(output, {input_row(top)}, {reciprocals});"
+            return f"{across}(output, {image_row(self.node, context, top)}, {reciprocals});"
         start, add = (
             context.routine("pool_row", "void *line, const void *row", routine.text) for routine in self.routines[1:]
         )
@@ -142,7 +137,7 @@ class Pool(HeliumKernel[ops.AvgPool | ops.MaxPool]):
             f"const int first = top > 0 ? top : 0, end = bottom < {height} ? bottom : {height};\n"
             f"{padding}"
             "for (int y = first; y < end; y++) {\n"
-            f"    (y == first ? {start} : {add})({line}, {input_row('y')});\n"
+            f"    (y == first ? {start} : {add})({line}, {image_row(self.node, context, 'y')});\n"
             "}\n"
             f"{across}(output, scratch, {reciprocals});"
         )
@@ -160,10 +155,7 @@ class GlobalAverage(HeliumKernel[ops.AvgPool]):
     """To one pixel, in one pass. Sums of int8 take eight channels at a time, in 16 bits for as long as those hold."""
 
     serves = ops.AvgPool
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"helium_global_avg_pool_s{8 * self.x.dtype.itemsize}"
+    kind = "global_avg_pool"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:

@@ -11,7 +11,6 @@ from toolgen.backends.helium.lanes import translate
 from toolgen.backends.helium.vectors import VECTOR_BYTES, dot_products
 from toolgen.backends.kernel import EmitContext
 from toolgen.backends.portable import recurrent as portable
-from toolgen.backends.table import HELIUM
 from toolgen.ir import Array, Tensor, ops
 from toolgen.ir.ops.recurrent import GATE_LIMIT
 from toolgen.ir.tensor import INT8
@@ -20,7 +19,7 @@ WEIGHTS, X, SUMS = Pointer("r3"), Pointer("r1"), Pointer("r5")  # of a projectio
 
 
 class Recurrent(portable.Recurrent):
-    backend, translate, over_read = HELIUM, translate, VECTOR_BYTES
+    translate, over_read = translate, VECTOR_BYTES
     cycles_per_mac, cycles_per_element = 0.33, 1.5
 
     def project(self, context: EmitContext, side: ops.Projection, operand: Tensor, source: str, gates: str) -> str:

@@ -23,7 +23,7 @@ class Extreme(HeliumKernel[ops.Reduce]):
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
         self.size, self.bits = self.x.dtype.itemsize, 8 * self.x.dtype.itemsize
-        self.name, self.mnemonic = f"helium_{self.op.name}_s{self.bits}", f"v{self.op.name[1:]}"
+        self.mnemonic = f"v{self.op.name[1:]}"
         self.length, self.inner = self.x.shape[self.op.axis], math.prod(self.x.shape[self.op.axis + 1 :])
 
     @classmethod

@@ -16,8 +16,6 @@ OUTPUT, CORNERS = Pointer("r0"), [Pointer(f"r{number}") for number in range(4, 8
 
 
 class Bilinear(portable.Bilinear):
-    family = "helium"
-
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         return node.output.dtype in QUANTISED and node.output.shape[3] >= portable.FEWEST_CHANNELS

@@ -11,7 +11,6 @@ from toolgen.target import Target
 
 class SoftmaxToInt16(Softmax):
     serves = ops.SoftmaxToInt16  # type: ignore[assignment]
-    name = "helium_softmax_s8_s16"
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)

@@ -128,10 +128,6 @@ class Spectra(SpectralKernel):
     over_read = SLACK
     cycles_per_element = 5
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"helium_{self.op.name}_f32"
-
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
         """After its first pass, an odd length would have the two numbers of a vector in different groups."""

@@ -20,7 +20,6 @@ STAGE = Pointer("r2")
 
 class ColumnSum(Kernel[ops.ColumnSum]):
     serves = ops.ColumnSum
-    name = "helium_column_sum"
 
     def footprint(self) -> Footprint:
         return Footprint(over_read=VECTOR_BYTES)

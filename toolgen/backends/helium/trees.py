@@ -6,4 +6,3 @@ from toolgen.ir.ops.trees import TreeEnsemble
 
 class Trees(BranchingTrees):
     serves = TreeEnsemble
-    name = "helium_trees"

@@ -35,10 +35,6 @@ FUNCTIONS = {
 class Elementwise(Kernel[ops.Op]):
     unrolling = ""
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"portable_{self.op.name}"
-
     def footprint(self) -> Footprint:
         return elementwise_footprint(self.node)
 

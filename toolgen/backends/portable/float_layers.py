@@ -25,10 +25,6 @@ class FloatProducts(ProductKernel):
     serves = ops.FloatConv | ops.FloatMatMul
     cycles_per_mac, cycles_per_element = 6, 4
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"portable_{self.op.name.removeprefix('float_')}_f32"
-
     def block_channels(self, products: Products, channels: int) -> int:
         return min(channels, 4)
 
@@ -53,12 +49,8 @@ class FloatProducts(ProductKernel):
 
 class FloatPool(Kernel[ops.AvgPool | ops.MaxPool]):
     serves = ops.AvgPool | ops.MaxPool
-    back_end, over_read = "portable", 0
+    over_read = 0
     cycles_per_element = 13.0
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.back_end}_{self.op.name}_f32"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
@@ -96,7 +88,6 @@ def _each_row(context: EmitContext, size: int, length: int, body: str) -> str:
 class FloatSoftmax(RowWise[ops.FloatSoftmax]):
     serves = ops.FloatSoftmax
     cycles_per_element = 75
-    name = "portable_softmax_f32"
 
     def emit(self, context: EmitContext) -> str:
         length, (a, b) = self.x.shape[-1], map(variable, range(2))
@@ -113,7 +104,6 @@ class FloatSoftmax(RowWise[ops.FloatSoftmax]):
 class FloatNorm(RowWise[ops.FloatNorm]):
     serves = ops.FloatNorm
     cycles_per_element, cycles_per_row = 37, 17
-    name = "portable_norm_f32"
 
     def emit(self, context: EmitContext) -> str:
         op, length, terms = self.op, self.x.shape[-1], [variable(index) for index in range(5)]

@@ -22,7 +22,6 @@ from toolgen.target import Target
 
 class Conv(ResidualHost):
     serves = ops.Conv | ops.Linear
-    name = "portable_conv_s8"
     cycles_per_tap = 14
 
     @classmethod
@@ -85,7 +84,7 @@ class WideConv(Conv):
     reads_nibbles = True
 
     @property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         return f"portable_wide_conv_{self.suffix}"
 
     @property
@@ -112,7 +111,6 @@ class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
         self.suffix = type_suffix(self.x.dtype)
-        self.name = f"portable_{self.op.name}_{self.suffix}"
 
     @classmethod
     def accepts(cls, node: Node, target: Target) -> bool:
@@ -139,10 +137,6 @@ class Pool(Kernel[ops.AvgPool | ops.MaxPool]):
 
 class MatMul(Kernel[ops.MatMul]):
     serves = ops.MatMul
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"portable_matmul_{type_suffix(*(x.dtype for x in self.node.inputs), self.y.dtype)}"
 
     @property
     def types(self) -> dict[str, str]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from toolgen.backends.common.c_text import c_type, indent, loop_nest, plus, type_suffix
+from toolgen.backends.common.c_text import c_type, indent, loop_nest, plus
 from toolgen.backends.common.emitter import Operand, Sweep
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.backends.portable.recurrent import CellKernel
 from toolgen.backends.selection import candidates
-from toolgen.backends.table import PORTABLE
+from toolgen.backends.table import OWN_SETS
 from toolgen.ir import Graph, Tensor, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.tensor import INT16
@@ -23,10 +23,6 @@ class Lstm(CellKernel[ops.IntegerLstm]):
     serves = ops.IntegerLstm
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.backend.name}_lstm_{type_suffix(self.x.dtype)}"
-
-    @property
     def gate_bytes(self) -> int:
         return 8 * self.units + -8 * self.units % ALIGNMENT
 
@@ -37,7 +33,7 @@ class Lstm(CellKernel[ops.IntegerLstm]):
     def _best(self, op: ops.Linear) -> Kernel:
         graph = Graph()
         graph.add(op, Tensor((1, op.weights.shape[1]), self.x.dtype), origin=self.node.origin)
-        backends = dict.fromkeys((self.backend, PORTABLE))
+        backends = OWN_SETS[self.family]
         offers = [kernel for backend in backends for kernel in candidates(graph.nodes[0], backend, self.target)]
         return min((kernel for kernel in offers if kernel.footprint().whole), key=lambda kernel: kernel.cycles())
 

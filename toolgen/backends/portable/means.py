@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from toolgen.asm import Routine
-from toolgen.backends.common.c_text import indent, loop_nest, requantise, type_suffix
+from toolgen.backends.common.c_text import indent, loop_nest, requantise
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.backends.portable.sources import C
 from toolgen.ir import Node, Rounding, ops
@@ -29,13 +29,12 @@ BLOCK_LENGTH = 1 << 15  # of a single column. Each such block has a total of its
 
 class Mean(Kernel[ops.Conv | ops.Linear]):
     serves = ops.Conv | ops.Linear
-    family = "portable"
+    kind = "mean"
     # From rows, columns and an element's size, the routine that adds a block to the totals.
     write: ClassVar[Callable[[int, int, int], Routine] | None] = None
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
-        self.name = f"{self.family}_mean_{type_suffix(self.x.dtype, self.y.dtype)}"
         self.columns, self.rows = len(self.op.weights), self.op.weights[0].size
         self.totals = self.columns if self.columns > 1 else -(-self.rows // BLOCK_LENGTH)
 

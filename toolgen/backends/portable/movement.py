@@ -13,7 +13,7 @@ import numpy as np
 from toolgen.asm import Code, OutOfRegisters, Routine
 from toolgen.backends.common.c_text import Loop, c_type, literal, loop_nest, plus
 from toolgen.backends.common.moves import MOVEMENTS, Move, MovementChain, by_rows, moves_of, orders
-from toolgen.backends.common.shapes import row_pointer, same_rows, split_at
+from toolgen.backends.common.shapes import own_row, same_rows, split_at
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.ir import ops
 from toolgen.ir.footprint import Footprint
@@ -39,12 +39,7 @@ class Mover(Kernel[Any]):
     """Other back ends give it a `write`."""
 
     serves: ClassVar[Any] = MOVEMENTS | MovementChain | ops.Slide
-    family = "portable"
     write: ClassVar[Writer | None] = None
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.family}_{self.op.name}"
 
     @cached_property
     def moves(self) -> list[Move]:
@@ -95,7 +90,7 @@ class Mover(Kernel[Any]):
 
     def emit(self, context: EmitContext) -> str:
         moves, inputs = (context.by_rows and by_rows(self.node, self.moves)) or self.moves, range(len(self.node.inputs))
-        sources = [row_pointer(self.node, context, n, "row") if context.by_rows else f"input{n}" for n in inputs]
+        sources = [own_row(self.node, context, n) for n in inputs]
         unread = [f"(void)input{n};" for n in inputs if all(move.source != n for move in moves)]
         return "\n".join(
             unread + [self.statement(context, move, "output", sources[move.source or 0]) for move in moves]

@@ -33,7 +33,6 @@ class RowWise(Kernel[AnOp]):
 
 class Softmax(RowWise[ops.Softmax]):
     serves = ops.Softmax
-    name = "portable_softmax_s8"
     cycles_per_element, cycles_per_row = 61, 96
 
     def emit(self, context: EmitContext) -> str:
@@ -46,7 +45,7 @@ class PairSoftmax(RowWise[ops.Softmax]):
     """Of two classes, as a detector has for each anchor. The results depend on the difference alone."""
 
     serves = ops.Softmax
-    name = "portable_pair_softmax_s8"
+    kind = "pair_softmax"
     cycles_per_element = 9
 
     @classmethod
@@ -64,7 +63,6 @@ class PairSoftmax(RowWise[ops.Softmax]):
 
 class Norm(RowWise[ops.Norm]):
     serves = ops.Norm
-    name = "portable_norm_s8"
     cycles_per_element, cycles_per_row = 36, 80
 
     def emit(self, context: EmitContext) -> str:
@@ -88,7 +86,6 @@ def softmax_structure(op: ops.WideSoftmax) -> str:
 
 class Softmax16(RowWise[ops.WideSoftmax]):
     serves = ops.WideSoftmax
-    name = "portable_softmax_s16"
     cycles_per_element, cycles_per_row = 106, 147
 
     def footprint(self) -> Footprint:
@@ -101,7 +98,6 @@ class Softmax16(RowWise[ops.WideSoftmax]):
 
 class Norm16(RowWise[ops.WideNorm]):
     serves = ops.WideNorm
-    name = "portable_norm_s16"
     cycles_per_element, cycles_per_row = 50, 93
 
     def emit(self, context: EmitContext) -> str:

@@ -22,7 +22,6 @@ def _line(start: str, x: Tensor, length: int, stride: int, largest_first: bool) 
 
 class TopK(Kernel[ordering.TopK]):
     serves = ordering.TopK
-    name = "portable_top_k"
 
     def emit(self, context: EmitContext) -> str:
         op, shape = self.op, self.x.shape
@@ -38,7 +37,6 @@ class TopK(Kernel[ordering.TopK]):
 
 class NonMaxSuppression(Kernel[ordering.NonMaxSuppression]):
     serves = ordering.NonMaxSuppression
-    name = "portable_non_max_suppression"
 
     def footprint(self) -> Footprint:
         return Footprint(scratch=4 * self.x.shape[1])

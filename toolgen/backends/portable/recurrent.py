@@ -20,7 +20,6 @@ from toolgen.backends.common.emitter import Operand, Sweep, Translation
 from toolgen.backends.kernel import AnOp, EmitContext, Kernel
 from toolgen.backends.portable.sources import C
 from toolgen.backends.portable.translator import cycles_in_c, in_c
-from toolgen.backends.table import PORTABLE, Backend
 from toolgen.ir import Tensor, ops
 from toolgen.ir.footprint import Footprint
 from toolgen.ir.ops.recurrent import GATE_LIMIT, GATES
@@ -33,7 +32,6 @@ STEP_CYCLES = 60  # in C
 class CellKernel(Kernel[AnOp]):
     """A loop over time, whose cell is in assembly if the back end gives it a translator."""
 
-    backend: ClassVar[Backend] = PORTABLE
     translate: ClassVar[Callable[[Sweep, Target], Translation] | None] = None
 
     @property
@@ -67,10 +65,6 @@ class Recurrent(CellKernel[ops.Recurrent]):
     serves = ops.Recurrent
     cycles_per_mac = 9.0
     over_read = 0
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.backend.name}_{self.op.cell}_s16"
 
     @property
     def side(self) -> int:

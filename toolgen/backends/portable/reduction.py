@@ -26,10 +26,6 @@ class AlongAxis(Kernel[AnOp]):
     cycles_per_element = 11
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"portable_{self.op.name}"
-
-    @property
     def axis(self) -> int:
         return int(getattr(self.op, "axis"))  # noqa: B009  each operator here has one
 

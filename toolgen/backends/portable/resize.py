@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from toolgen.asm import Routine
-from toolgen.backends.common.c_text import c_type, indent, loop_nest, plus, type_suffix
+from toolgen.backends.common.c_text import c_type, indent, loop_nest, plus
 from toolgen.backends.kernel import EmitContext, Kernel
 from toolgen.backends.portable.sources import C
 from toolgen.ir import ops
@@ -15,11 +15,6 @@ FEWEST_CHANNELS = 3  # that are worth a call
 
 class Bilinear(Kernel[ops.Bilinear | ops.FixedBilinear]):
     serves = ops.Bilinear | ops.FixedBilinear
-    family = "portable"
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.family}_{self.op.name}_{type_suffix(self.x.dtype)}"
 
     @property
     def routine(self) -> Routine | None:

@@ -20,10 +20,6 @@ class RowFunction(RowWise[AnOp]):
     cycles_per_element, cycles_per_row = 62, 110
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"portable_{self.function}"
-
-    @property
     def function(self) -> str:
         return f"{self.stem}_{type_suffix(self.x.dtype, self.y.dtype)}"
 

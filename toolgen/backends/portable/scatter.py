@@ -20,7 +20,6 @@ COMBINED = {
 
 class GatherElements(Kernel[scatter.GatherElements]):
     serves = scatter.GatherElements
-    name = "portable_gather_elements"
 
     def emit(self, context: EmitContext) -> str:
         (outer, extent, inner), count = split_at(self.x.shape, self.op.axis), self.y.shape[self.op.axis]
@@ -35,7 +34,6 @@ class GatherElements(Kernel[scatter.GatherElements]):
 
 class Scatter(Kernel[scatter.Scatter]):
     serves = scatter.Scatter
-    name = "portable_scatter"
 
     def footprint(self) -> Footprint:
         """It can update x where it lies, unless x is another operand too."""

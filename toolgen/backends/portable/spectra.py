@@ -81,10 +81,6 @@ class Pair:
 class Spectra(SpectralKernel):
     serves = SPECTRAL_OPS
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"portable_{self.op.name}_f32"
-
     def to_float(self, count: int, context: EmitContext, y: str, x: str) -> str:
         return f"FOUR_A_TURN for (int n = 0; n < {count}; n++) {{\n    {y}[n] = (float)({x})[n];\n}}"
 

@@ -11,7 +11,6 @@ from toolgen.ir.ops import boxes
 
 class ColumnSum(Kernel[ops.ColumnSum]):
     serves = ops.ColumnSum
-    name = "portable_column_sum"
     cycles_per_mac, cycles_per_element = 3, 8
 
     def emit(self, context: EmitContext) -> str:
@@ -35,7 +34,6 @@ class ColumnSum(Kernel[ops.ColumnSum]):
 
 class DecodeBoxes(Kernel[boxes.DecodeBoxes]):
     serves = boxes.DecodeBoxes
-    name = "portable_decode_boxes_f32"
 
     def emit(self, context: EmitContext) -> str:
         context.include(C / "decode_boxes.h")

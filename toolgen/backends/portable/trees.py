@@ -37,7 +37,6 @@ for (int at = 0; at < {width}; at++) {{
 
 class Trees(TreeKernel):
     serves = TreeEnsemble
-    name = "portable_trees"
 
     @cached_property
     def read(self) -> Array:

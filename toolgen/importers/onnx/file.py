@@ -14,6 +14,7 @@ from toolgen.importers.replay.declared import Declared
 from toolgen.importers.replay.memory import capped
 from toolgen.ir.tensor import Array
 from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_bytes
 
 MAX_FILE_BYTES = 512 << 20
 MAX_PARAMETERS = 1 << 26
@@ -38,18 +39,9 @@ def text(name: str | bytes) -> str:
 
 def read(path: Path) -> onnx.ModelProto:
     """The model, without its external data."""
+    data = read_bytes(path, MAX_FILE_BYTES)
     try:
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise ToolgenError(f"{path} has {size >> 20:,} MiB, and the limit is {MAX_FILE_BYTES >> 20} MiB")
-        if not path.is_file():
-            raise ToolgenError(f"{path} is not a file")
-        data = path.read_bytes()
-    except (OSError, MemoryError) as error:
-        raise ToolgenError(f"cannot read {path}: {getattr(error, 'strerror', 'not enough memory')}") from None
-    if data.startswith(b"version https://git-lfs"):
-        raise ToolgenError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    try:
-        with capped(PARSING_BYTES + 4 * size):
+        with capped(PARSING_BYTES + 4 * len(data)):
             model = onnx.ModelProto.FromString(data)
     except (DecodeError, MemoryError, UnicodeError):
         raise ToolgenError(

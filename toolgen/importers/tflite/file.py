@@ -21,6 +21,7 @@ from toolgen.importers.tflite import sparse
 from toolgen.importers.tflite.model import Model, Operator, Options, Signature, Subgraph, Tensor, dtype_of
 from toolgen.ir.tensor import FLOAT32, INT8, INT64, Array, Shape
 from toolgen.support.errors import ToolgenError
+from toolgen.support.files import read_bytes
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TABLES = 50_000  # tensors and operators, in all
@@ -56,19 +57,10 @@ def read(path: Path, signature: str | None = None) -> Model:
 
 def read_whole(path: Path) -> Model:
     """With all its signatures."""
-    try:
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise ToolgenError(f"{path} has {size >> 20:,} MiB, and the limit is {MAX_FILE_BYTES >> 20} MiB")
-        with path.open("rb") as file:
-            data = file.read(size)
-    except OSError as error:
-        raise ToolgenError(f"cannot read {path}: {error.strerror}") from None
-    return parse(data, str(path))
+    return parse(read_bytes(path, MAX_FILE_BYTES), str(path))
 
 
 def parse(data: bytes, name: str = "the .tflite") -> Model:
-    if data.startswith(b"version https://git-lfs"):
-        raise ToolgenError(f"{name} is a Git LFS pointer, not the model. Run `git lfs pull`.")
     if data[4:8] != b"TFL3":
         raise ToolgenError(f"{name} is not a TensorFlow Lite file: it lacks the mark TFL3. Convert or copy it again.")
     try:

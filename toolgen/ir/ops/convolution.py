@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +36,10 @@ FEWEST_NARROW_WEIGHTS = 256
 def convolve(x: Array, zero_point: int, weights: Array, window: Window) -> Array:
     """Grouped convolution of integers. It is made in the narrowest float that holds every sum, since BLAS is quick."""
     reach = (1 << 8 * x.dtype.itemsize) * (1 << 8 * weights.dtype.itemsize - 1) * weights[0].size
-    real = np.float32 if reach <= 1 << 24 else np.float64
+    real: Any = np.float32 if reach <= 1 << 24 else np.float64
     groups = x.shape[3] // weights.shape[3]
-    grouped = weights.astype(real).reshape(groups, -1, *weights.shape[1:])
-    total = np.zeros((x.shape[0], *window.output_size(x.shape), *grouped.shape[:2]), real)
+    grouped: Array = weights.astype(real).reshape(groups, -1, *weights.shape[1:])
+    total: Array = np.zeros((x.shape[0], *window.output_size(x.shape), *grouped.shape[:2]), real)
     for row, column, under in window.taps(x.astype(real) - real(zero_point)):
         tap = grouped[:, :, row, column]
         if weights.shape[3] == 1:

@@ -142,4 +142,4 @@ class _Batch:
             return example(node)[None]
         x = self._as_stored(node) if self._roundings.is_stored(node) else self._looked_up(node)
         storage = self._roundings.scales.output_storage(index)
-        return self._either(storage and output_name(index), lambda on: rounded(x, storage) if on and storage else x)
+        return self._either(output_name(index), lambda on: rounded(x, storage) if on else x) if storage else x
