@@ -7,6 +7,7 @@ from tests.support.float_nets import (
     every_function,
     every_layer,
     every_transform,
+    few_channels,
     random_products,
     run_on_host,
 )
@@ -14,7 +15,7 @@ from tests.support.nets import check_on_target, kernels_of, samples_for
 from toolgen import ir
 
 TARGETS = [("helium", "corstone300"), ("dsp", "mps2_an386")]
-GRAPHS = [every_function, every_layer, random_products, every_transform]
+GRAPHS = [every_function, every_layer, random_products, few_channels, every_transform]
 
 
 @pytest.mark.parametrize("build", GRAPHS)

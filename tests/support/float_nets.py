@@ -76,6 +76,13 @@ def random_products(seed=0, count=24):
     return net.finish(*(y for y in outputs if len(np.unique(net.values[y])) > y.shape[3]))  # not bias alone
 
 
+def few_channels():
+    """Rows that fill the widest tile, for each size of block."""
+    net = Net(0)
+    x = net.input(1, 1, 60, 5, dtype=F32)
+    return net.finish(*(float_conv(net, x, channels) for channels in range(1, 5)))
+
+
 def every_layer():
     net = Net(2)
     shapes = (2, 6, 9, 6), (1, 3, 11, 133), (1, 1, 1, 37), (1, 2, 3, 5), (2, 7, 7), (2, 7, 18), (1, 7, 29), (1, 1, 7)

@@ -84,8 +84,10 @@ class Row:
         text("mov", "r4, #0")
         text("vmov", f"{ZERO}, r4")
         steps = {self.output: blocks.channels, self.weights: blocks.weight_step, self.offset: blocks.offset_step}
+        least = 1 + products.alternates  # products of each sum, whose operands must fit beside the sums
+        fitting = (REGISTERS - 1 - least * blocks.channels) // (blocks.channels + least)
         with text.loop(blocks.count, steps | {self.lines: 0}):
-            for tiles in products.tiles(min(MOST_SUMS // blocks.channels, MOST_PIXELS)):
+            for tiles in products.tiles(min(MOST_SUMS // blocks.channels, MOST_PIXELS, fitting)):
                 steps = {self.output: products.output_stride, self.offset: products.pixel_stride}
                 steps = {cursor: step * tiles.pixels for cursor, step in steps.items()}
                 with text.loop(tiles.count, steps | {self.weights: 0, self.lines: 0}):
