@@ -95,8 +95,7 @@ def others(results: Results) -> str:
 
 def _against_peer(case: Case, ours: Figures) -> list[object]:
     assert case.peer
-    is_short = case.peer.target and case.peer.speed_up(ours) < case.peer.target
-    speed = ours[case.peer.cycles_key], _speed_up(case, ours) + (f" ({case.peer.target:g})" if is_short else "")
+    speed = ours[case.peer.cycles_key], _speed_up(case, ours)
     return [*speed, ours["flash_bytes"], ours["arena_bytes"], case.peer.figures["arena_bytes"]]
 
 
