@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from torch.utils import _pytree as pytree
 
 from tests.frontend.layer_cases import FAMILIES, fn
+from tests.support.nets import kernels_of
 from tests.support.torch_models import Net, check, draw, export, is_lively, sqnr, with_attempt
 from toolgen.quantize.search.roundings import Roundings
 from toolgen.quantize.search.simulation import simulate
@@ -88,6 +89,17 @@ def test_an_operator_with_no_integer_kernel_runs_in_float():
 def test_a_chain_of_activations_is_one_table():
     exported = export(fn(lambda x: (x * F.relu6(x + 3) / 6).tanh() * 2 - 1), draw((3, 7)))
     assert exported.operators == ["table"]
+
+
+@pytest.mark.parametrize(
+    ("precision", "steepest", "least_db"), [("int8", 1.5, 35), ("int8", 40, 30), ("int16", 1.5, 60)]
+)
+def test_a_prelu_fuses_even_before_a_clamp(precision, steepest, least_db):
+    model, samples = nn.Sequential(nn.PReLU(8), nn.Hardtanh(0.5, 9)), draw((1, 8, 12, 12))
+    model[0].weight.data = torch.tensor([-steepest, -0.5, -0.1, 0, 0.01, 0.3, 1, steepest])
+    exported = export(model, samples, precision=precision)
+    assert exported.samples.accuracy["sqnr_db"] > least_db
+    assert [op for op, _ in kernels_of(exported.graph)] in (["elementwise"], ["elementwise"] * 2)
 
 
 def test_batch_norm_and_relu_cost_nothing_and_pictures_are_channels_last():

@@ -13,14 +13,15 @@ from torch import Tensor
 from toolgen.floatgraph.builder import Builder
 from toolgen.floatgraph.graph import Layer
 from toolgen.floatgraph.layers.weights import Weights
-from toolgen.floatgraph.values import Value
+from toolgen.floatgraph.values import Storage, Value
 from toolgen.ir import Quant, Window, ops
 from toolgen.ir.ops import WideDiv
 from toolgen.ir.ops.division import QUOTIENT_BITS
 from toolgen.ir.ops.elementwise import ADD_HEADROOM, WIDE_ADD_HEADROOM
-from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16
+from toolgen.ir.tensor import BOOL, FLOAT32, INT8, INT16, limits_of
 
 LARGE_MAP = 4096  # elements, from which a sum of feature maps gives up its last bits for speed
+STEEPEST_IN_8_BITS = 2  # slope, above which the gentler ones would be too coarse
 
 
 @dataclass(eq=False)
@@ -107,6 +108,34 @@ class Function(Layer):
 
     def lower_float(self, build: Builder, *operands: Value) -> Value:
         return build.apply(ops.Function(self.name), *build.align(*map(build.float32, operands)))
+
+
+@dataclass(eq=False)
+class Prelu(Layer):
+    """With a slope for each channel. Its integer steps are all elementwise, so that they fuse into one pass."""
+
+    slopes: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.relu() + x.clamp(max=0) * self.slopes
+
+    in_lanes = forward
+
+    def lower(self, build: Builder, x: Value) -> Value:
+        x, parts = build.quantised(x), []
+        zero = Value.constant(np.array(x.q.zero_point, x.tensor.dtype), x.quant)
+        for side, slopes in (("maximum", np.ones(1)), ("minimum", self.slopes.numpy())):
+            steepest = float(np.abs(slopes).max()) or 1
+            dtype = INT16 if build.is_wide(x) or steepest > STEEPEST_IN_8_BITS else INT8
+            storage = Storage(Quant(steepest / np.iinfo(dtype).max, 0), dtype)
+            half = build.apply(ops.Function(side), *build.align(x, zero), quant=x.quant)
+            half, gains = build.align(half, Value.constant(storage.quantize(slopes), storage.quant))
+            requant, quant = build.requant(x.q.scale * gains.q.scale, x.largest * gains.largest, x, gains)
+            low, high = limits_of(requant.dtype)  # a clamp that follows applies to the sum
+            short = replace(requant, multipliers=requant.multipliers >> 16 << 16, low=low, high=high)
+            op = ops.Mul(x.q.zero_point, 0, short if dtype == INT8 else replace(requant, low=low, high=high))
+            parts.append(build.apply(op, half, gains, quant=quant))
+        return _add(build, parts[0], parts[1], 1)
 
 
 def _add(build: Builder, left: Value, right: Value, sign: int) -> Value:

@@ -36,7 +36,9 @@ def convolution(
 ) -> Tensor:
     dimensions = weight.ndim - 2
     if varies(weight) or varies(bias):
-        raise Unsupported("its weights depend on the input; write it as a matrix product of its patches, as F.unfold gives")
+        raise Unsupported(
+            "its weights depend on the input; write it as a matrix product of its patches, as F.unfold gives"
+        )
     if dimensions == 3 and transposed:
         return volumes.conv_transpose3d(x, weight, bias, stride, padding, dilation, output_padding, groups)
     if dimensions == 3:

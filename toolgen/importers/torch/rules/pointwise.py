@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from toolgen.floatgraph.layers.pointwise import Activation, Affine, Cast, Clamp, Function
+from toolgen.floatgraph.layers.pointwise import Activation, Affine, Cast, Clamp, Function, Prelu
 from toolgen.importers.torch.tracing import ANY_POINTWISE, emit, keeps_float, node_of, rule, varies
 from toolgen.ir import Quant
 from toolgen.ir.ops.functions import FLOAT_FUNCTIONS, FUNCTIONS, PREDICATES
@@ -115,6 +115,8 @@ def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
 @rule("prelu", "_prelu_kernel")
 def prelu(x: Tensor, weight: Tensor) -> Tensor:
     slopes = weight.reshape(-1, *[1] * (x.ndim - 2)) if weight.ndim == 1 and x.ndim else weight
+    if varies(x) and not varies(slopes) and slopes.numel() > 1 and not keeps_float():
+        return emit(Prelu(slopes.detach().float()), x)
     return x.relu() + x.clamp(max=0) * slopes
 
 
