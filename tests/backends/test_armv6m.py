@@ -172,7 +172,7 @@ def test_floats_on_either_side_of_every_step(always_tuned):
     values = np.append(near, np.float32([0, -0.0, 1e-42, -1e-42, 3e38, np.inf, -np.inf, np.nan, -np.nan]))
     x, kinds = net.input(len(values), dtype=np.float32), (ops.Quantize(quant), ops.DividingQuantize(quant, INT8))
     graph = net.finish(*(net.add(op, x, quant=quant) for op in (*kinds, ops.DividingQuantize(quant, UINT8))))
-    assert set(names(graph)) == {"armv6m_quantize"}
+    assert set(names(graph)) == {"armv6m_quantize_f32_s8", "armv6m_dividing_quantize_f32_s8"}
     check_each_layer(graph, samples=[[values], [values[::-1]]])
 
 

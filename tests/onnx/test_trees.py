@@ -102,7 +102,7 @@ def test_the_reference_takes_onnxruntimes_branches(forests):
 )
 def test_the_target_equals_the_reference(forests, kernels, board):
     graph, samples, _ = forests
-    assert {kernel for _, kernel in kernels_of(graph, kernels, board)} == {f"{kernels}_trees"}
+    assert {kernel for _, kernel in kernels_of(graph, kernels, board)} == {f"{kernels}_trees_f32"}
     check_on_target(graph, samples, kernels=kernels, board=board, interrupts=True)
 
 
@@ -128,7 +128,7 @@ def test_many_features_and_many_limits_of_one():
     ]
     graph.inputs = [ir.Port(x := ir.Tensor((1, 200), np.dtype("f")), (0, 1))]
     graph.outputs = [ir.Port(graph.add(forest.Forest.of(roots, np.zeros(1), True, False).op, x), (0, 1))]
-    assert kernels_of(graph, "dsp", "mps2_an386") == [("tree_ensemble", "dsp_trees")]
+    assert kernels_of(graph, "dsp", "mps2_an386") == [("tree_ensemble", "dsp_trees_f32")]
     check_on_target(
         graph, [[row] for row in rng.normal(size=(6, 1, 200)).astype("f")], kernels="dsp", board="mps2_an386"
     )
