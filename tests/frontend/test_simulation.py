@@ -8,7 +8,9 @@ from torch import nn
 from tests.support.torch_models import Net, draw, sqnr, with_attempt
 from toolgen import Stream
 from toolgen.accuracy import replay
+from toolgen.quantize.precision import Precisions
 from toolgen.quantize.search import simulation
+from toolgen.quantize.search.prices import CycleCounter, Prices
 from toolgen.quantize.search.roundings import Roundings
 
 
@@ -24,6 +26,13 @@ def streams(request):
     samples = [Stream(draw((1, 2, 8), count=count, seed=count)) for count in (3, 9, 1, 5)]
     exported, attempt = with_attempt(Net(step, **parts), samples, precision=request.param)
     return exported, Roundings(attempt.scales)
+
+
+def test_the_ram_of_a_state_in_float_has_a_price(streams):
+    exported, roundings = streams
+    ((state, _),) = roundings.scales.program.states
+    prices = Prices(roundings.scales, [], lambda _: exported.graph, CycleCounter(1))
+    assert prices.of(Precisions(floats=frozenset({state.name}))) > 0
 
 
 def test_it_makes_the_reference_s_errors(streams):
