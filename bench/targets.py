@@ -67,7 +67,7 @@ WITHOUT_PEER = {
     "yunet.onnx": (2_900_000, 80_000),
     "text_angle_mobilenet_v3.onnx": (5_200_000, 150_000),
     "gtcrn.onnx": (700_000, 130_000),
-    "mobilenet_v2_uint8.tflite": (66_000_000, 450_000),
+    "mobilenet_v2_uint8.tflite": (66_000_000, 236_304),
 }
 # The best published MLPerf Tiny results on silicon, CPU only, in millions of cycles. The manual says whose they are.
 RECORDS: dict[str, dict[str, float]] = {

@@ -32,6 +32,7 @@ from toolgen.ir.fixed_point import wide
 from toolgen.ir.tensor import INT8
 
 LANES = 4  # sums in a vector
+ACCUMULATORS = 7  # the even registers
 HALF_CHUNK = VECTOR_BYTES // 2
 LANE_ORDER = (0, 2, 1, 3)  # one instruction fills lanes 0 and 2, so their filters are neighbours
 

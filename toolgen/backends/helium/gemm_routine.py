@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count, product
 
 from toolgen.asm import Code, Pointer
-from toolgen.backends.helium.gemm import LANES, Gemm, Tile, blocks, passes
+from toolgen.backends.helium.gemm import ACCUMULATORS, LANES, Gemm, Tile, blocks, passes
 from toolgen.backends.helium.scaling import narrow_to, scale_long_sums, shift_long_sums
 from toolgen.backends.helium.vectors import VECTOR_BYTES, load_as, to_lanes, words_vector
 
@@ -219,11 +219,16 @@ class _Template:
         """Fill each pixel's vector."""
         code, pixels = self.code, list(sums)
         waiting: Totals = {pixel: {} for pixel in pixels}
+        is_crowded = self.gemm.group_channels == 1 and len(self.gemm.chunks) > 1
+        # These have no register to wait in, since a loop's counter may take one.
+        hurried = pixels[: max(2 * len(pixels) + 1 - ACCUMULATORS, 0) * is_crowded]
 
         def move_to_lanes(pixel: int, totals: dict[int, str]) -> None:
             """One instruction fills lanes 0 and 2, or 1 and 3, so a total may wait for its partner."""
             waiting[pixel] |= totals
-            if all(lane ^ 2 in waiting[pixel] or lane ^ 2 >= len(channels) for lane in waiting[pixel]):
+            if pixel in hurried or all(
+                lane ^ 2 in waiting[pixel] or lane ^ 2 >= len(channels) for lane in waiting[pixel]
+            ):
                 to_lanes(code, waiting[pixel], sums[pixel])
                 waiting[pixel] = {}
 

@@ -10,13 +10,13 @@ from itertools import islice, product
 
 from toolgen.asm import OutOfRegisters, Routine
 from toolgen.backends.common.tiling import Tiling
-from toolgen.backends.helium.gemm import LANES, Gemm, Tile
+from toolgen.backends.helium.gemm import ACCUMULATORS, LANES, Gemm, Tile
 from toolgen.backends.helium.gemm_routine import LONGEST_UNROLLED_WINDOW, render
 from toolgen.target import Cost, Target
 
 LARGEST_TILE = 4  # pixels
 LARGEST_DEPTHWISE_TILE = 5
-ACCUMULATORS, VECTOR_REGISTERS = 7, 8
+VECTOR_REGISTERS = 8
 LONGEST_PIPELINED_WINDOW = 10  # chunks. Pipelining doubles the code, and saves a fixed time for each block
 CHAIN = 4  # layers, roughly, whose rooms add up
 

@@ -211,11 +211,10 @@ def narrow_to(code: Code, even: str, odd: str | None, output: OutputRange, offse
 def limit(code: Code, x: str, low: int, high: int, bits: int = 8) -> None:
     top = 1 << bits - 1
     for operation, bound, needed in (("vmax", low, low > -top), ("vmin", high, high < top - 1)):
-        if needed:
-            # A zero made by `veor` leaves the multiplier free.
-            code(
-                f"{operation}.s{bits} {x}, {x}, {splat(code, bound, bits) if bound else code.new('veor', f'{x}, {x}')}"
-            )
+        if needed and (operation, bound) == ("vmax", 0):
+            code(f"vqshlu.s{bits} {x}, {x}, #0")  # it saturates as unsigned, and needs no vector of zeros
+        elif needed:
+            code(f"{operation}.s{bits} {x}, {x}, {splat(code, bound, bits)}")
 
 
 def splat(code: Code, value: int, bits: int) -> str:

@@ -19,6 +19,8 @@ def to_lanes(code: Code, sums: Mapping[int, str], into: str) -> None:
     for lane in (0, 1):
         if lane in sums:
             code(f"vmov {into}[{lane + 2}], {into}[{lane}], {sums[lane]}, {sums.get(lane + 2, sums[lane])}")
+        elif lane + 2 in sums:
+            code(f"vmov.32 {into}[{lane + 2}], {sums[lane + 2]}")
 
 
 def words_vector(code: Code, words: Sequence[int]) -> str:
