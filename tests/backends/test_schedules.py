@@ -178,6 +178,14 @@ def test_a_depthwise_layer_of_two_long_rows_needs_little_more_than_its_input(is_
     check_on_target(graph, **M4)
 
 
+def test_a_large_depthwise_window_takes_more_pixels_than_can_wait_for_their_partners():
+    net, sizes = TrainedNet(stock=True), ((28, 24), (15, 7), (20, 18))
+    inputs = [net.input(1, 9, *size) for size in sizes]
+    graph = net.finish(*(net.conv(x, x.shape[3], (5, 5), before=(2, 2), groups=x.shape[3]) for x in inputs))
+    assert max(each.panels(each.lines[0])[0].tiling.pixels for each in compiled(graph, M55).kernels.values()) > 3
+    check_on_target(graph, interrupts=True, **M55)
+
+
 def test_results_made_in_place_move_to_an_output_that_starts_lower():
     net = TrainedNet(1)
     x = net.add(ops.Slice(1, 1, 3), net.input(1, 3, 40, 120))

@@ -226,9 +226,8 @@ class _Template:
         def move_to_lanes(pixel: int, totals: dict[int, str]) -> None:
             """One instruction fills lanes 0 and 2, or 1 and 3, so a total may wait for its partner."""
             waiting[pixel] |= totals
-            if pixel in hurried or all(
-                lane ^ 2 in waiting[pixel] or lane ^ 2 >= len(channels) for lane in waiting[pixel]
-            ):
+            is_paired = all(lane ^ 2 in waiting[pixel] or lane ^ 2 >= len(channels) for lane in waiting[pixel])
+            if is_paired or pixel in hurried:
                 to_lanes(code, waiting[pixel], sums[pixel])
                 waiting[pixel] = {}
 
