@@ -50,3 +50,9 @@ def test_other_files_are_told_apart():
     ]:
         with pytest.raises(ToolgenError, match=message):
             files.parse(data)
+
+
+def test_a_git_lfs_pointer_is_told_apart(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(b"version https://git-lfs")
+    with pytest.raises(ToolgenError, match="LFS"):
+        files.read(path)

@@ -30,7 +30,7 @@ def how_to_convert(path: Path, option: str = "-e signed -b 16") -> str:
 
 def read(path: Path) -> Recording:
     try:
-        recording = _decode(path, read_bytes(path, MAX_BYTES))
+        recording = _decode(path, read_bytes(path, MAX_BYTES, "Split it."))
     except soundfile.LibsndfileError as error:
         raise ToolgenError(f"{path} is damaged, or is not a WAV file: {error.error_string}") from None
     if not len(recording.samples):

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolgen.ir import Graph, verify
-from toolgen.pte.decode import decode
+from toolgen.pte.decode import MAX_FILE_BYTES, decode
 from toolgen.pte.encode import encode
 from toolgen.pte.program import Refusal
 from toolgen.pte.reader import to_graph
 from toolgen.pte.writer import to_program
 from toolgen.support.errors import ToolgenError
 from toolgen.support.files import read_bytes
-
-MAX_FILE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)

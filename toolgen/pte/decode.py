@@ -15,12 +15,15 @@ from toolgen.pte.flatbuffer import Buffer, Table
 from toolgen.pte.program import Call, Program, Refusal, Spec, damaged
 from toolgen.pte.schema import KERNEL_CALL, Kind
 
+MAX_FILE_BYTES = 256 << 20
 MAX_INSTRUCTIONS = 50_000
 MAX_RANK = 16
 Item = TypeVar("Item")
 
 
 def decode(data: bytes) -> Program:
+    if len(data) > MAX_FILE_BYTES:
+        raise Refusal(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     if data[4:8] != pte.IDENTIFIER:
         raise Refusal("this is not an ExecuTorch .pte file (its identifier is not ET12)")
     return _Decoder(Buffer(data)).program()

@@ -35,7 +35,7 @@ def write_json(path: Path, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2) + "\n")
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path, limit: int, way_out: str = "") -> bytes:
     """A file of the user's, which may be too large, or never have been fetched."""
     try:
         with path.open("rb") as file:
@@ -44,7 +44,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
     except (OSError, MemoryError) as error:
         raise ToolgenError(f"cannot read {path}: {getattr(error, 'strerror', 'not enough memory')}") from None
     if (size := max(size, len(data))) > limit:
-        raise ToolgenError(f"{path} has {size >> 20:,} MiB, and the limit is {limit >> 20} MiB")
+        raise ToolgenError(f"{path} has {size >> 20:,} MiB, and the limit is {limit >> 20} MiB. {way_out}".strip())
     if data.startswith(b"version https://git-lfs"):
         raise ToolgenError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     return data

@@ -39,6 +39,8 @@ def text(name: str | bytes) -> str:
 
 def read(path: Path) -> onnx.ModelProto:
     """The model, without its external data."""
+    if path.exists() and not path.is_file():
+        raise ToolgenError(f"{path} is not a file")
     data = read_bytes(path, MAX_FILE_BYTES)
     try:
         with capped(PARSING_BYTES + 4 * len(data)):
