@@ -51,9 +51,8 @@ def run(options: Options) -> tuple[Results, list[str]]:
 def _measure(options: Options, case: Case) -> dict[str, Figures] | str:
     """The figures on each kernel set, or why the model does not fit the case's budget."""
     print(f"measuring {case.name} on the {CORES[case.board]}\n", end="", flush=True)
-    folder = (
-        case.name if case.model.suffix == ".py" else f"{case.name}/{Path(case.board).name}"
-    )  # one export of a source
+    # A source's boards share a folder, and so one export.
+    folder = case.name if case.model.suffix == ".py" else f"{case.name}/{Path(case.board).name}"
     try:
         ours, *others = on_each_kernel_set(case.model, folder, options | case.options | {"board": case.board})
     except ToolgenError as error:

@@ -27,7 +27,7 @@ _HAS_VECTOR = re.compile(r"q\d+\b(?!\[)")
 _ON_VECTORS = _by_mnemonic({
     "vldrb vldrh vldrw vstrb vstrh vstrw vld40 vld41 vld42 vld43": Use(_BUS),
     "vrshl vrshr": Use(_ALU, 2),
-    "vmovnb vmovnt vqmovnb vqmovnt vqmovunb vqmovunt vshrnt vqrshrnb": Use(_ALU, 3),
+    "vmovnb vmovnt vqmovnb vqmovnt vqmovunb vqmovunt vqrshrnb": Use(_ALU, 3),
     "vmaxv vminv": Use(_ALU, 4),
     """vmov.i vmul vmulh vrmulh vmullb vmullt vqdmulh vqrdmulh vmla vmlas vqdmlah vqrdmlah vqrdmlash
     vmlav vmlava vmladavx vmladavax vmlaldav vmlaldava vaddv vaddva vaddlv vaddlva

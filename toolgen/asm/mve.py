@@ -32,7 +32,7 @@ MVE = (
     Opcode("vrshl", "+q r"),
     Opcode("vrshr", "=q q #"),
     Opcode("vmovnb vmovnt vqmovnb vqmovnt", "+q q"),
-    Opcode("vshrnt vqrshrnb", "+q q #"),  # vqshrnb is left out, since binutils 2.40 encodes it as this one
+    Opcode("vqrshrnb", "+q q #"),  # vqshrnb is left out, since binutils 2.40 encodes it as this one
     Opcode("vmaxv vminv", "+r q"),
     Opcode("vmul vqdmulh vqrdmulh", "=q q q|r"),
     Opcode("vmulh vrmulh vmullb vmullt", "=q q q"),

@@ -19,7 +19,7 @@ from toolgen.backends.dsp.conv import DspConvolution
 from toolgen.backends.dsp.depthwise_routines import Planes, Shape, Taps, routine
 from toolgen.backends.dsp.filters import Arithmetic, filters_of, to_words
 from toolgen.backends.dsp.kernel import WORD
-from toolgen.backends.dsp.staging import Expansion
+from toolgen.backends.dsp.staging import CompactFilter
 from toolgen.backends.dsp.whole_window import WholeWindow
 from toolgen.ir import Array, Node, ops
 from toolgen.ir.tensor import INT8
@@ -91,11 +91,11 @@ class Depthwise(DspConvolution, Buffered):
         return padded[:, :, taps].reshape(len(weights), -1)
 
     @cached_property
-    def expansion(self) -> Expansion:
+    def expansion(self) -> CompactFilter:
         taps = self._spread(np.arange(self.op.weights[0].size).reshape(1, *self.window.kernel), -1)
         order = taps[0] if self.shape.is_wide else to_words(taps).view(INT8)[0]
         gains, parameters = set(self._gains.tolist()), len(self.shape.requantiser.varying)
-        return Expansion(
+        return CompactFilter(
             tuple(order.tolist()), 1 + self.shape.is_wide, parameters, None if len(gains) > 1 else min(gains)
         )
 

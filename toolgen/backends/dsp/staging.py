@@ -33,7 +33,7 @@ def _copy() -> Routine:
 
 
 @dataclass(frozen=True)
-class Expansion:
+class CompactFilter:
     """From a depthwise channel's bias, parameters and int8 weights to the filter that its routine reads."""
 
     taps: tuple[int, ...]  # for each weight of the expanded filter, the stored one, or -1 where none is read
@@ -50,7 +50,7 @@ class Expansion:
 
 
 @cache
-def _expand(expansion: Expansion) -> Routine:
+def _expand(expansion: CompactFilter) -> Routine:
     code, taps, size, count = new_code(), expansion.taps, expansion.weight_size, max(expansion.taps) + 1
     weights, parameters = SOURCE + WORD * (1 + expansion.parameters), TARGET + WORD + size * len(taps)
     places = [TARGET, *(parameters + WORD * index for index in range(expansion.parameters))]

@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 
 from toolgen.backends.common.emitter import Splat, Step, Untranslatable, Value
+from toolgen.backends.common.shapes import repeated
 from toolgen.backends.helium.vectors import UNITS
 from toolgen.ir.fixed_point import wide
 from toolgen.ir.formula import Term, shared_terms
@@ -41,7 +42,7 @@ ANY_WIDTH = (*MODULAR, "int_min", "int_max", "int_abs", "clamp", "shift_right", 
 
 
 def splat(value: int, bits: int) -> Splat:
-    return Splat(value % (1 << bits) * (0xFFFFFFFF // ((1 << bits) - 1)))
+    return Splat(repeated(value, bits // 8))
 
 
 class Translator:

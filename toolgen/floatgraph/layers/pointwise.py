@@ -132,8 +132,8 @@ class Prelu(Layer):
             half, gains = build.align(half, Value.constant(storage.quantize(slopes), storage.quant))
             requant, quant = build.requant(x.q.scale * gains.q.scale, x.largest * gains.largest, x, gains)
             low, high = limits_of(requant.dtype)  # a clamp that follows applies to the sum
-            short = replace(requant, multipliers=requant.multipliers >> 16 << 16, low=low, high=high)
-            op = ops.Mul(x.q.zero_point, 0, short if dtype == INT8 else replace(requant, low=low, high=high))
+            multipliers = requant.multipliers >> 16 << 16 if dtype == INT8 else requant.multipliers  # for 16-bit lanes
+            op = ops.Mul(x.q.zero_point, 0, replace(requant, multipliers=multipliers, low=low, high=high))
             parts.append(build.apply(op, half, gains, quant=quant))
         return _add(build, parts[0], parts[1], 1)
 
